@@ -1,0 +1,1 @@
+"""One narrow interface to Kafka, with a real and an in-memory form. Internal."""

@@ -1,0 +1,1 @@
+"""The `thalweg` command. Its flags are public; these modules are not."""

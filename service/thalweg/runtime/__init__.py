@@ -1,0 +1,1 @@
+"""Runs a plan against a broker: slots, restores, transactions and watermarks. Internal."""

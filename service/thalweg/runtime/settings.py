@@ -1,0 +1,27 @@
+"""What a worker can be told, apart from where Kafka and its disk are."""
+
+from dataclasses import dataclass
+from typing import Final, Literal, TypeAlias
+
+Guarantee: TypeAlias = Literal["exactly-once", "at-least-once", "at-most-once"]
+
+MIB: Final = 2**20
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Durations are in seconds."""
+
+    guarantee: Guarantee = "exactly-once"
+    commit_interval: float = 0.1
+    memory: int = 512 * MIB
+    instance_id: str | None = None
+    """Makes the worker a static member of the group. Unique among live workers."""
+    advertise: str | None = None
+    """Where peers reach this worker over HTTP, as HOST:PORT."""
+    session_timeout: float = 10.0
+    transaction_timeout: float = 10.0
+    poll_timeout: float = 300.0
+    replication: int | None = None
+    """For internal topics. `None` takes the broker's default."""
+    drain: bool = False

@@ -1,0 +1,52 @@
+"""Disks in memory, for the test driver and the simulation."""
+
+from collections.abc import Iterable
+from itertools import islice
+
+from sortedcontainers import SortedDict
+
+from thalweg.state.disk import Change
+
+
+class MemoryDisk:
+    def __init__(self) -> None:
+        self._entries: SortedDict[bytes, bytes] = SortedDict()
+
+    def get(self, key: bytes) -> bytes | None:
+        return self._entries.get(key)
+
+    def get_many(self, keys: list[bytes]) -> list[bytes | None]:
+        return list(map(self._entries.get, keys))
+
+    def scan(self, start: bytes, end: bytes, limit: int, reverse: bool = False) -> list[tuple[bytes, bytes]]:
+        keys = self._entries.irange(start, end, inclusive=(True, False), reverse=reverse)
+        return [(key, self._entries[key]) for key in islice(keys, limit)]
+
+    def write(self, changes: Iterable[Change]) -> None:
+        for key, value in list(changes):
+            if value is None:
+                self._entries.pop(key, None)
+            else:
+                self._entries[key] = value
+
+    def size(self) -> int:
+        return sum(map(len, self._entries)) + sum(map(len, self._entries.values()))
+
+    def close(self) -> None:
+        pass
+
+
+class MemoryDisks:
+    """Outlives the worker that uses it, as a directory would."""
+
+    def __init__(self) -> None:
+        self.disks: dict[str, MemoryDisk] = {}
+
+    def open(self, name: str) -> MemoryDisk:
+        return self.disks.setdefault(name, MemoryDisk())
+
+    def destroy(self, name: str) -> None:
+        self.disks.pop(name, None)
+
+    def unused_for(self, seconds: float) -> list[str]:
+        return []

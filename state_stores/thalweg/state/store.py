@@ -1,0 +1,172 @@
+"""Live objects in a write-back cache, over a disk that holds only what is committed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from heapq import merge
+from itertools import islice
+from typing import Final, Generic, TypeVar
+
+from sortedcontainers import SortedList
+
+from thalweg.state.disk import Change, Disk, after_prefix
+
+V = TypeVar("V")
+
+_ENTRY_OVERHEAD: Final = 160
+"""Bytes for a dict slot and the headers of a key and a value."""
+_OBJECT_GROWTH: Final = 4
+"""How many times larger than its encoding a live object is taken to be."""
+
+
+class Store(Generic[V]):
+    """An ordered map from bytes to objects. Reads and scans see every earlier write.
+
+    A value that is read is the cached object itself: after changing it, `put` it. `None` means absent.
+    """
+
+    def __init__(self, disk: Disk, prefix: bytes, encode: Callable[[V], bytes], decode: Callable[[bytes], V]) -> None:
+        self._disk = disk
+        self._prefix = prefix
+        self._encode = encode
+        self._decode = decode
+        self._dirty: dict[bytes, V | None] = {}
+        self._dirty_order: SortedList[bytes] = SortedList()
+        # Two generations stand in for LRU order, which would cost more than the lookups that it saves.
+        self._young: dict[bytes, V] = {}
+        self._old: dict[bytes, V] = {}
+        last = disk.scan(prefix, after_prefix(prefix), 1, reverse=True)
+        # No uncached key is this high, so a miss from here up costs no read. New windows and timers are such keys.
+        self._all_cached_from = last[0][0][len(prefix) :] + b"\0" if last else b""
+        self._entry_size = _ENTRY_OVERHEAD + (_OBJECT_GROWTH * len(last[0][1]) if last else 0)
+        self.lookups = 0
+        self.disk_reads = 0
+
+    def get(self, key: bytes) -> V | None:
+        self.lookups += 1
+        if key in self._dirty:
+            return self._dirty[key]
+        value = self._young.get(key)
+        if value is None:
+            value = self._old.pop(key, None)
+            if value is None and key < self._all_cached_from:
+                self.disk_reads += 1
+                value = self._load(self._disk.get(self._prefix + key))
+            if value is not None:
+                self._young[key] = value
+        return value
+
+    def get_many(self, keys: Sequence[bytes]) -> list[V | None]:
+        """Faster than `get` in a loop: the misses go to disk together."""
+        self.lookups += len(keys)
+        dirty, young = self._dirty, self._young
+        if self._old or self._all_cached_from:
+            self._cache([key for key in keys if key not in young and key not in dirty])
+        return list(map(dirty.get, keys, map(young.get, keys)))
+
+    def put(self, key: bytes, value: V) -> None:
+        self._dirty[key] = value
+
+    def put_many(self, entries: Iterable[tuple[bytes, V]]) -> None:
+        self._dirty.update(entries)
+
+    def delete(self, key: bytes) -> None:
+        self._dirty[key] = None
+
+    def delete_many(self, keys: Iterable[bytes]) -> None:
+        self._dirty.update(dict.fromkeys(keys))
+
+    def scan(self, start: bytes, end: bytes | None, limit: int, *, reverse: bool = False) -> list[tuple[bytes, V]]:
+        """The first `limit` entries with `start <= key < end`, or the last ones, highest first.
+
+        It costs a disk seek, about 10 µs, and steps over what was deleted lately. So a queue should remember
+        where its head is, not scan from the start each time.
+        """
+        dirty = self._dirty
+        if unsorted := len(dirty) - len(self._dirty_order):
+            self._dirty_order.update(islice(reversed(dirty), unsorted))
+        written = self._dirty_order.irange(start, end, inclusive=(True, False), reverse=reverse)
+        fresh = ((key, value) for key in written if (value := dirty[key]) is not None)
+        committed = self._scan_disk(start, end, limit, reverse)
+        # Keys are distinct, so the comparison of two pairs never reaches their values.
+        return list(islice(merge(fresh, committed, reverse=reverse), limit))
+
+    def items(self, start: bytes, end: bytes | None, page: int = 500) -> Iterator[tuple[bytes, V]]:
+        """All entries in a range, read a page at a time. The store may be changed meanwhile."""
+        while True:
+            entries = self.scan(start, end, page)
+            yield from entries
+            if len(entries) < page:
+                return
+            start = entries[-1][0] + b"\0"
+
+    @property
+    def dirty_bytes(self) -> int:
+        return len(self._dirty) * self._entry_size
+
+    @property
+    def cached_bytes(self) -> int:
+        return (len(self._young) + len(self._old)) * self._entry_size
+
+    def take_changes(self) -> list[Change]:
+        """Encodes what has changed and counts it as clean. The caller writes it to disk, or discards this store."""
+        encode, young, old, known_from = self._encode, self._young, self._old, self._all_cached_from
+        changes: list[Change] = []
+        size = written = 0
+        for key, value in self._dirty.items():
+            was_old = old.pop(key, None) is not None if old else False
+            if value is not None:
+                data = encode(value)
+                changes.append((key, data))
+                young[key] = value
+                size += len(key) + _OBJECT_GROWTH * len(data)
+                written += 1
+            elif young.pop(key, None) is not None or was_old or key < known_from:
+                # An entry that came and went between two commits needs no tombstone.
+                changes.append((key, None))
+        if written:
+            weight = written / (len(young) + len(old))
+            self._entry_size += round(weight * (_ENTRY_OVERHEAD + size / written - self._entry_size))
+        self._dirty = {}
+        self._dirty_order = SortedList()
+        return changes
+
+    def evict(self) -> None:
+        """Forgets the clean entries that were not used since the last call. All changes taken must be on disk."""
+        if self._old:
+            self._all_cached_from = max(self._all_cached_from, max(self._old) + b"\0")
+        self._old, self._young = self._young, {}
+
+    def _cache(self, keys: list[bytes]) -> None:
+        unread = []
+        for key in dict.fromkeys(keys):
+            if (value := self._old.pop(key, None)) is not None:
+                self._young[key] = value
+            elif key < self._all_cached_from:
+                unread.append(key)
+        if unread:
+            self.disk_reads += len(unread)
+            for key, data in zip(unread, self._disk.get_many([self._prefix + key for key in unread]), strict=True):
+                if (value := self._load(data)) is not None:
+                    self._young[key] = value
+
+    def _load(self, data: bytes | None) -> V | None:
+        if data is None:
+            return None
+        self._entry_size += (_ENTRY_OVERHEAD + _OBJECT_GROWTH * len(data) - self._entry_size) // 64
+        return self._decode(data)
+
+    def _scan_disk(self, start: bytes, end: bytes | None, page: int, reverse: bool) -> Iterator[tuple[bytes, V]]:
+        """Committed entries that were not written since."""
+        skip = len(self._prefix)
+        low, high = self._prefix + start, after_prefix(self._prefix) if end is None else self._prefix + end
+        while True:
+            entries = self._disk.scan(low, high, page, reverse)
+            for full_key, data in entries:
+                if (key := full_key[skip:]) not in self._dirty:
+                    cached = self._young.get(key)
+                    yield key, self._decode(data) if cached is None else cached
+            if len(entries) < page:
+                return
+            low, high = (low, entries[-1][0]) if reverse else (entries[-1][0] + b"\0", high)
+            page = max(page, min(2 * page, 1024))

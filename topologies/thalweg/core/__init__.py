@@ -1,0 +1,1 @@
+"""Values that every layer shares: time, batches, codecs and errors. Internal."""

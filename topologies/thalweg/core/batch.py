@@ -1,0 +1,94 @@
+"""The unit that operators work on: some hundreds of rows, as parallel lists."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from operator import itemgetter
+from typing import Any, TypeAlias
+
+from thalweg.core.time import NO_TIME
+
+Headers: TypeAlias = Mapping[str, bytes]
+SourcePartition: TypeAlias = tuple[str, int]
+
+
+@dataclass(slots=True)
+class Batch:
+    """Rows in order. Branches share a batch and its lists, so neither is changed once it is emitted.
+
+    Keys travel as the canonical bytes of the stream's key codec, and are decoded only where a user sees one.
+    Only after `with_key`, where there is no codec, are they objects. `None` is the null key or value.
+    """
+
+    keys: list[Any]
+    values: list[Any]
+    times: list[int]
+    marks: list[int]
+    """The watermark of each row's source partition just before the row was read; `NO_TIME` if it has none."""
+    sources: list[SourcePartition | None]
+    """With `offsets`, the record that each row came from; `None` for what a window or a timer made."""
+    offsets: list[int]
+    headers: list[Headers | None] | None = None
+    """`None` when no row has any."""
+
+    @classmethod
+    def released(cls, keys: list[Any], values: list[Any], times: list[int]) -> Batch:
+        """Rows that a watermark or the clock released: they have no mark, origin or headers."""
+        count = len(keys)
+        return cls(keys, values, times, [NO_TIME] * count, [None] * count, [-1] * count)
+
+    @classmethod
+    def joined(cls, batches: Sequence[Batch]) -> Batch:
+        if len(batches) == 1:
+            return batches[0]
+        whole = cls([], [], [], [], [], [], [] if any(batch.headers for batch in batches) else None)
+        for batch in batches:
+            whole.keys += batch.keys
+            whole.values += batch.values
+            whole.times += batch.times
+            whole.marks += batch.marks
+            whole.sources += batch.sources
+            whole.offsets += batch.offsets
+            if whole.headers is not None:
+                whole.headers += batch.headers or [None] * len(batch)
+        return whole
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def with_keys(self, keys: list[Any]) -> Batch:
+        return Batch(keys, self.values, self.times, self.marks, self.sources, self.offsets, self.headers)
+
+    def with_values(self, values: list[Any]) -> Batch:
+        return Batch(self.keys, values, self.times, self.marks, self.sources, self.offsets, self.headers)
+
+    def take(self, rows: Sequence[int]) -> Batch:
+        """The given rows, in the given order. A row may be named twice."""
+        if len(rows) < 2:
+            return self.slice(rows[0], rows[0] + 1) if rows else self.slice(0, 0)
+        pick = itemgetter(*rows)
+        return Batch(
+            list(pick(self.keys)),
+            list(pick(self.values)),
+            list(pick(self.times)),
+            list(pick(self.marks)),
+            list(pick(self.sources)),
+            list(pick(self.offsets)),
+            list(pick(self.headers)) if self.headers else None,
+        )
+
+    def without(self, rows: Sequence[int]) -> Batch:
+        left_out = set(rows)
+        return self.take([row for row in range(len(self)) if row not in left_out])
+
+    def slice(self, start: int, stop: int) -> Batch:
+        return Batch(
+            self.keys[start:stop],
+            self.values[start:stop],
+            self.times[start:stop],
+            self.marks[start:stop],
+            self.sources[start:stop],
+            self.offsets[start:stop],
+            self.headers[start:stop] if self.headers else None,
+        )

@@ -1,0 +1,1 @@
+"""What each step of a plan does to a batch, and the plan itself. No I/O. Internal."""

@@ -1,0 +1,188 @@
+"""The immutable graph that the DSL builds and the runtime runs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal, NamedTuple, TypeVar
+
+from thalweg.core.codec import Codec
+from thalweg.core.policies import ErrorPolicy, Fail
+from thalweg.core.time import HOUR
+from thalweg.operators.operator import MAIN, Operator, StepContext
+
+
+class Edge(NamedTuple):
+    step: Step
+    output: int = MAIN
+
+
+@dataclass(frozen=True)
+class Source:
+    """The role of a step that reads a user's topic. The runtime decodes records and gives them times and marks."""
+
+    topic: str
+    key: Codec[Any]
+    value: Codec[Any]
+    tombstones: bool = False
+    """Whether null values are passed on. If not, they are dropped and counted."""
+    event_time: Callable[[Any], object] | None = None
+    processing_time: bool = False
+    out_of_order: int = 0
+    max_future: int = HOUR
+    idle_after: int | None = 10_000
+    advance_when_idle: bool = False
+    on_error: ErrorPolicy = field(default_factory=Fail)
+    start: Literal["earliest", "latest"] = "earliest"
+
+
+@dataclass(frozen=True)
+class Shuffle:
+    """The role of a named step that moves rows to their key's partition, through a repartition topic.
+
+    Its one input brings keys and values already encoded, in stored form. Its output has the values decoded.
+    """
+
+    key: Codec[Any]
+    value: Codec[Any]
+
+
+@dataclass(frozen=True)
+class Output:
+    """A user's topic that a step writes."""
+
+    topic: str
+    key: Codec[Any]
+    value: Codec[Any]
+
+
+@dataclass(frozen=True)
+class StoreSpec:
+    """A store, and so a changelog topic. The manifest refuses an upgrade that would misread it."""
+
+    name: str
+    key: Codec[Any]
+    holds: Mapping[str, Codec[Any]]
+    """The user's types inside it, by what they are for, such as "accumulator" or "left"."""
+
+
+@dataclass(frozen=True)
+class GlobalSource:
+    """A topic of which every worker keeps all rows: stored key to stored value, in section 0 of store `name`."""
+
+    name: str
+    source: Source
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    kind: str
+    """The DSL's word for it, such as "filter" or "window-count". For a named step it is durable."""
+    site: str
+    """The user's file and line, as "shop.py:12"."""
+    role: Source | Shuffle | Callable[[StepContext], Operator]
+    inputs: tuple[Edge, ...] = ()
+    name: str | None = None
+    stores: tuple[StoreSpec, ...] = ()
+    settings: Mapping[str, int | str | bool | None] = field(default_factory=dict)
+    """What gives stored state its meaning, such as a window's size. An upgrade may not change it."""
+    writes: Output | None = None
+    keyed: bool = False
+    """Whether all rows of a key, from every input, must meet in one slot."""
+    table_ports: frozenset[int] = frozenset()
+    """Inputs that are plain tables: they have no say in W, and their topics are first read to the end."""
+    hold_back: int = 0
+    """How far the W that later steps see stays behind this step's own."""
+    reads_values: bool = True
+    """False if it only asks whether a value is null, and passes values on to `LATE` alone."""
+    longest_wait: int | None = None
+    """For a step that uses `wait_for`: the milliseconds that one row can take, retries included."""
+    caveat: str | None = None
+    """Why this step falls outside "same input, same answer", if it does."""
+
+    @property
+    def label(self) -> str:
+        """How messages name it."""
+        if isinstance(self.role, Source):
+            return f"source {self.role.topic!r} ({self.site})"
+        return f"{self.kind} {self.name!r} ({self.site})" if self.name else f"{self.kind} ({self.site})"
+
+    @property
+    def timed_inputs(self) -> list[Edge]:
+        return [edge for port, edge in enumerate(self.inputs) if port not in self.table_ports]
+
+
+R = TypeVar("R", Source, Shuffle)
+
+
+@dataclass(frozen=True)
+class Plan:
+    app: str
+    steps: tuple[Step, ...]
+    """Each after its inputs. No topic is read twice, and no name is used twice."""
+    global_sources: tuple[GlobalSource, ...] = ()
+    resources: tuple[Callable[[], AbstractAsyncContextManager[object]], ...] = ()
+    """Each worker enters these on its event loop before its first record, and leaves them when it stops."""
+    exposed: frozenset[str] = frozenset()
+    """Names of the stores that may be queried over HTTP."""
+
+    @cached_property
+    def sources(self) -> dict[Step, Source]:
+        return self._with_role(Source)
+
+    @cached_property
+    def shuffles(self) -> dict[Step, Shuffle]:
+        return self._with_role(Shuffle)
+
+    @cached_property
+    def outputs(self) -> dict[str, Output]:
+        return {step.writes.topic: step.writes for step in self.steps if step.writes}
+
+    @cached_property
+    def stores(self) -> dict[str, tuple[Step, StoreSpec]]:
+        return {store.name: (step, store) for step in self.steps for store in step.stores}
+
+    @cached_property
+    def readers(self) -> dict[Edge, list[tuple[Step, int]]]:
+        """For each output that is used, the steps that it feeds and the port of each."""
+        readers: dict[Edge, list[tuple[Step, int]]] = {}
+        for step in self.steps:
+            for port, edge in enumerate(step.inputs):
+                readers.setdefault(edge, []).append((step, port))
+        return readers
+
+    @cached_property
+    def entries(self) -> dict[Step, tuple[Step, ...]]:
+        """For each step, the sources and shuffles whose rows reach it without leaving the slot."""
+        entries: dict[Step, tuple[Step, ...]] = {}
+        for step in self.steps:
+            feeding = dict.fromkeys(entry for edge in step.inputs for entry in entries[edge.step])
+            entries[step] = (step,) if isinstance(step.role, Source | Shuffle) else tuple(feeding)
+        return entries
+
+    @cached_property
+    def time_sources(self) -> dict[Step, tuple[Step, ...]]:
+        """For each step, the sources that its watermark follows, through any shuffle."""
+        found: dict[Step, tuple[Step, ...]] = {}
+        for step in self.steps:
+            feeding = dict.fromkeys(source for edge in step.timed_inputs for source in found[edge.step])
+            found[step] = (step,) if step in self.sources else tuple(feeding)
+        return found
+
+    def topic_read_by(self, entry: Step) -> str:
+        """The topic of a source, or the repartition topic of a shuffle."""
+        return entry.role.topic if isinstance(entry.role, Source) else f"{self.app}.{entry.name}.repartition"
+
+    def changelog(self, store: str) -> str:
+        return f"{self.app}.{store}.changelog"
+
+    def downstream(self, step: Step) -> Iterator[tuple[int, Step]]:
+        """The steps that `step` feeds, each with the output that it takes."""
+        for edge, readers in self.readers.items():
+            if edge.step is step:
+                yield from ((edge.output, reader) for reader, _ in readers)
+
+    def _with_role(self, role: type[R]) -> dict[Step, R]:
+        return {step: step.role for step in self.steps if isinstance(step.role, role)}
