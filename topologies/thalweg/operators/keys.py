@@ -1,0 +1,41 @@
+"""Parts of store keys, encoded so that the order of the bytes is the order of the values.
+
+A time or a sequence number takes 8 bytes, big-endian; a time is first shifted by 2**63, so that negative ones sort
+first. A user's key that has something after it is led by its length in 4 bytes, so that no key is a prefix of another.
+"""
+
+from typing import Final
+
+TIME_SIZE: Final = 8
+SEQUENCE_SIZE: Final = 8
+_LENGTH_SIZE: Final = 4
+_SIGN: Final = 2**63
+
+
+def pack_time(time: int) -> bytes:
+    """Takes any signed 64-bit integer, so `NO_TIME` and `END_OF_TIME` too."""
+    return (time + _SIGN).to_bytes(TIME_SIZE)
+
+
+def unpack_time(data: bytes, at: int = 0) -> int:
+    return int.from_bytes(data[at : at + TIME_SIZE]) - _SIGN
+
+
+def pack_sequence(number: int) -> bytes:
+    return number.to_bytes(SEQUENCE_SIZE)
+
+
+def unpack_sequence(data: bytes, at: int = 0) -> int:
+    return int.from_bytes(data[at : at + SEQUENCE_SIZE])
+
+
+def pack_key(key: bytes) -> bytes:
+    """A prefix that only this key's entries have. `state.disk.after_prefix` gives the end of their range."""
+    return len(key).to_bytes(_LENGTH_SIZE) + key
+
+
+def unpack_key(data: bytes, at: int = 0) -> tuple[bytes, int]:
+    """The key that `pack_key` wrote at `at`, and where the next part starts."""
+    start = at + _LENGTH_SIZE
+    end = start + int.from_bytes(data[at:start])
+    return data[start:end], end
