@@ -1,0 +1,44 @@
+"""Where Kafka and the schema registry are, as the flags say."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from thalweg.broker.errors import RejectedError, UnavailableError
+from thalweg.broker.interface import Broker
+from thalweg.core.codec import Registry
+from thalweg.core.errors import RefusedError
+
+
+@dataclass(frozen=True)
+class Connection:
+    address: str
+    overrides: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """librdkafka settings. They may hold passwords."""
+    registry_url: str | None = field(default=None, repr=False)
+
+    @classmethod
+    def from_flags(cls, address: str, pairs: Sequence[str], file: Path | None, registry_url: str | None) -> Connection:
+        from thalweg.broker.config import parse_overrides, read_properties
+
+        return cls(address, {**(read_properties(file) if file else {}), **parse_overrides(pairs)}, registry_url)
+
+    @contextmanager
+    def broker(self) -> Iterator[Broker]:
+        """A cluster that has just answered. The start is refused if it does not."""
+        from thalweg.broker.kafka import KafkaBroker
+
+        with closing(KafkaBroker(self.address, self.overrides)) as broker:
+            try:
+                broker.topic_names(timeout=10.0)
+            except (UnavailableError, RejectedError) as error:
+                raise RefusedError(f"cannot use Kafka at {self.address!r}: {error}") from None
+            yield broker
+
+    def registry(self) -> Registry | None:
+        if self.registry_url is not None:
+            raise RefusedError("this release has no schema registry client; leave out --schema-registry")
+        return None

@@ -1,0 +1,32 @@
+"""How a failure is shown: one message, after the user's own frames if it was their code that raised."""
+
+import traceback
+
+import click
+
+from thalweg.core.errors import BadRecordError, RecordError, RefusedError, ThalwegError
+
+
+class AppImportError(RefusedError):
+    """The app's module raised as it was imported. That exception is the `__cause__`."""
+
+
+def report(error: ThalwegError) -> int:
+    """Prints `error` to standard error, and gives the exit code for it."""
+    cause = error.__cause__
+    if isinstance(error, RecordError | AppImportError) and cause and not isinstance(cause, BadRecordError):
+        click.echo(_users_traceback(cause), err=True, nl=False)
+    click.echo(f"Error: {error}", err=True)
+    return 2 if isinstance(error, RefusedError) else 1
+
+
+def _users_traceback(error: BaseException) -> str:
+    """The traceback without thalweg's frames. Empty if there are no others."""
+    shown = traceback.TracebackException.from_exception(error)
+    modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)]
+    shown.stack[:] = [frame for frame, module in zip(shown.stack, modules, strict=False) if not _is_ours(module)]
+    return "".join(shown.format()) if shown.stack or isinstance(error, SyntaxError) else ""
+
+
+def _is_ours(module: str) -> bool:
+    return module.partition(".")[0] in ("thalweg", "importlib") and not module.startswith("thalweg.examples.")
