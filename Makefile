@@ -1,0 +1,58 @@
+# Every target sets up .venv by itself. PYTHON names the interpreter to build it with.
+PYTHON ?= $(shell for name in python3 python3.14 python3.13 python3.12 python3.11; do \
+	$$name -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$name && break; done)
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+RUNTIME := .venv/runtime-installed
+DEV := .venv/dev-installed
+
+.PHONY: help demo test test-deploy quick lint bench java
+.NOTPARALLEL:
+
+help:
+	@echo "make demo    run the example on two instances, kill one, and check the results"
+	@echo "make quick   the tests that need no broker"
+	@echo "make lint    ruff, mypy and import-linter"
+	@echo "make test    lint, then every test, on a real Kafka broker (needs Java and Maven)"
+	@echo "make bench   the benchmarks (needs Java and Maven)"
+
+demo: $(RUNTIME)
+	@$(BIN)/thalweg demo
+
+quick: $(DEV)
+	$(BIN)/pytest -q -m "not broker and not slow and not containers"
+
+lint: $(DEV)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: java lint
+	$(BIN)/pytest -q -m "not containers"
+	@$(MAKE) --no-print-directory test-deploy
+
+test-deploy: $(DEV)
+	tests/deploy/run.sh
+
+bench: java $(DEV)
+	$(BIN)/python -m benchmarks
+
+java:
+	@command -v java >/dev/null || { echo "Kafka needs Java 17 or later, and there is no 'java' on PATH." \
+		"On Debian or Ubuntu: apt-get install default-jdk-headless" >&2; exit 1; }
+	@command -v mvn >/dev/null || { echo "Kafka's jars are fetched with Maven, and there is no 'mvn' on PATH." \
+		"On Debian or Ubuntu: apt-get install maven" >&2; exit 1; }
+
+$(BIN)/pip:
+	@test -n "$(PYTHON)" || { echo "thalweg needs Python 3.11 or later, and there is none on PATH." \
+		"Install one, or name it: make PYTHON=/path/to/python" >&2; exit 1; }
+	$(PYTHON) -m venv .venv
+
+$(RUNTIME): pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) --editable .
+	@touch $@
+
+$(DEV): pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) --editable ".[dev]"
+	@touch $@ $(RUNTIME)
