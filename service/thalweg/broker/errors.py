@@ -1,5 +1,7 @@
 """Broker errors, named for the recovery that they need."""
 
+from typing import Literal
+
 from thalweg.core.errors import ThalwegError
 
 
@@ -30,3 +32,23 @@ class OutOfRangeError(BrokerError):
         super().__init__(f"the position to read in {topic!r} partition {partition} is outside the log")
         self.topic = topic
         self.partition = partition
+
+
+def missing_topic(name: str) -> RejectedError:
+    return RejectedError(f"topic {name!r} does not exist: create it, or correct its name")
+
+
+def seat_taken(instance_id: str | None) -> RejectedError:
+    return RejectedError(
+        f"another worker joined the group with the instance id {instance_id!r}: give each its own --instance-id"
+    )
+
+
+def refused_record(topic: str, fault: Literal["size", "timestamp", "invalid"]) -> RejectedError:
+    reason = {
+        "size": "it is too large. Make it smaller, or raise the topic's max.message.bytes",
+        "timestamp": "its timestamp is too far from the broker's clock. "
+        "Check the event time, or raise the topic's message.timestamp.after.max.ms",
+        "invalid": "it is not valid there. A compacted topic needs a key on every record",
+    }[fault]
+    return RejectedError(f"topic {topic!r} refused a record: {reason}")

@@ -202,4 +202,7 @@ class Broker(Protocol):
     def delete_group(self, group: str) -> None:
         """Forgets a group's offsets, if it has any. `RejectedError` while it has members."""
 
+    def unreachable_for(self) -> float:
+        """Seconds since all brokers were found to be down, or 0 if they are not. Asks nothing of the broker."""
+
     def close(self) -> None: ...

@@ -1,0 +1,217 @@
+"""The broker interface over a cluster in memory, and the controls that tests have over it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+
+from thalweg.broker.errors import RejectedError, UnavailableError
+from thalweg.broker.interface import (
+    GroupOffset,
+    Listener,
+    Member,
+    MemberInfo,
+    NewTopic,
+    Partition,
+    Reader,
+    Seat,
+    TopicInfo,
+    Writer,
+)
+from thalweg.broker.memory.cluster import Cluster
+from thalweg.broker.memory.log import Log, Topic, Written
+from thalweg.broker.memory.member import MemoryMember
+from thalweg.broker.memory.process import Hook, Process, call
+from thalweg.broker.memory.reader import MemoryReader
+from thalweg.broker.memory.writer import MemoryWriter
+from thalweg.core.clock import Clock
+
+
+class _View:
+    """The cluster as one process sees it."""
+
+    def __init__(self, cluster: Cluster, name: str) -> None:
+        self._cluster = cluster
+        self._process = Process(name, cluster.catch_up)
+
+    @call("broker.reader")
+    def reader(self, buffer_bytes: int) -> Reader:
+        return MemoryReader(self._cluster, self._process)
+
+    @call("broker.writer")
+    def writer(self, buffer_bytes: int, transactional_id: str | None = None, timeout: float = 10.0) -> Writer:
+        if transactional_id is not None:
+            self._process.require_network()
+        return MemoryWriter(self._cluster, self._process, transactional_id, timeout)
+
+    @call("broker.join")
+    def join(self, seat: Seat, listener: Listener) -> Member:
+        return MemoryMember(self._cluster, self._process, seat, listener)
+
+    @call("broker.topic_names", remote=True)
+    def topic_names(self, timeout: float = 10.0) -> set[str]:
+        return set(self._cluster.topics)
+
+    @call("broker.topics", remote=True)
+    def topics(self, names: Collection[str], timeout: float = 10.0) -> dict[str, TopicInfo]:
+        topics = self._cluster.topics
+        return {name: TopicInfo(topics[name].id, len(topics[name].logs)) for name in names if name in topics}
+
+    @call("broker.topic_config", remote=True)
+    def topic_config(self, name: str, timeout: float = 10.0) -> dict[str, str]:
+        return dict(self._cluster.topic(name).config)
+
+    @call("broker.create_topics", remote=True)
+    def create_topics(self, topics: Sequence[NewTopic]) -> None:
+        cluster = self._cluster
+        for topic in topics:
+            if topic.partitions < 1:
+                raise RejectedError(f"cannot create topic {topic.name!r}: it needs at least one partition")
+            if topic.name not in cluster.topics:
+                cluster.topics_created += 1
+                cluster.topics[topic.name] = Topic(f"topic-{cluster.topics_created}", topic.partitions, topic.config)
+
+    @call("broker.delete_topics", remote=True)
+    def delete_topics(self, names: Collection[str]) -> None:
+        for name in names:
+            self._cluster.topics.pop(name, None)
+        for group in self._cluster.groups.values():
+            group.offsets = {p: offset for p, offset in group.offsets.items() if p.topic not in names}
+
+    @call("broker.start_offsets", remote=True)
+    def start_offsets(self, partitions: Collection[Partition], timeout: float = 10.0) -> dict[Partition, int]:
+        return {partition: log.start for partition, log in self._logs(partitions)}
+
+    @call("broker.end_offsets", remote=True)
+    def end_offsets(
+        self, partitions: Collection[Partition], timeout: float = 10.0, *, stable: bool = False
+    ) -> dict[Partition, int]:
+        return {partition: log.stable_end if stable else log.end for partition, log in self._logs(partitions)}
+
+    @call("broker.offsets_at", remote=True)
+    def offsets_at(self, partitions: Collection[Partition], time: int) -> dict[Partition, int]:
+        return {
+            partition: next((entry.offset for entry in log.entries if entry.record.timestamp >= time), log.end)
+            for partition, log in self._logs(partitions)
+        }
+
+    @call("broker.purge", remote=True)
+    def purge(self, below: Mapping[Partition, int], timeout: float = 10.0) -> None:
+        for partition, log in self._logs(below):
+            if not self._cluster.topic(partition.topic).has_policy("delete"):
+                raise RejectedError(f"cannot purge {partition.topic!r}: it is compacted")
+            if below[partition] > log.end:
+                raise RejectedError(f"cannot purge {partition.topic!r} past its end")
+            log.purge(below[partition])
+
+    @call("broker.committed", remote=True)
+    def committed(
+        self, group: str, partitions: Collection[Partition], timeout: float = 10.0
+    ) -> dict[Partition, GroupOffset]:
+        for transaction in self._cluster.transactions.values():
+            if any((group, partition) in transaction.offsets for partition in partitions):
+                raise UnavailableError(f"an open transaction holds offsets of group {group!r}")
+        offsets = self._cluster.group(group).offsets
+        return {partition: offsets[partition] for partition in partitions if partition in offsets}
+
+    @call("broker.members", remote=True)
+    def members(self, group: str, timeout: float = 10.0) -> list[MemberInfo]:
+        members = self._cluster.group(group).members
+        return [MemberInfo(m.seat.client_id, m.seat.instance_id, frozenset(m.owned)) for m in members]
+
+    @call("broker.delete_group", remote=True)
+    def delete_group(self, group: str) -> None:
+        if self._cluster.group(group).members:
+            raise RejectedError(f"cannot delete group {group!r}: it has members")
+        self._cluster.group(group).offsets.clear()
+
+    def unreachable_for(self) -> float:
+        since = self._process.cut_off_at
+        return 0.0 if since is None else self._cluster.clock.elapsed() - since
+
+    def close(self) -> None:
+        """There is nothing to release."""
+
+    def _logs(self, partitions: Collection[Partition]) -> list[tuple[Partition, Log]]:
+        return [(partition, self._cluster.log(partition)) for partition in partitions]
+
+
+class Connection(_View):
+    """A `Broker` for one process, to which things can be done."""
+
+    def set_hook(self, hook: Hook | None) -> None:
+        """The hook may raise, or run other processes. It is not called after a call that failed."""
+        self._process.hook = hook
+
+    def hold_sends(self, hold: bool = True) -> None:
+        """Keeps what is sent in the writer's queue until a flush, so that a crash loses it."""
+        self._process.holds_sends = hold
+
+    def kill(self) -> None:
+        """Its heartbeats stop and nothing is closed. From now on `close` does nothing, and the rest raise `Killed`."""
+        self._process.killed = True
+        self._update_heartbeats()
+
+    def freeze(self) -> None:
+        """Its heartbeats stop until `thaw`, as under SIGSTOP."""
+        self._process.frozen = True
+        self._update_heartbeats()
+
+    def thaw(self) -> None:
+        self._process.frozen = False
+        self._update_heartbeats()
+
+    def disconnect(self) -> None:
+        """It runs on, but reaches no broker until `reconnect`."""
+        if self._process.cut_off_at is None:
+            self._process.cut_off_at = self._cluster.clock.elapsed()
+        self._update_heartbeats()
+
+    def reconnect(self) -> None:
+        self._process.cut_off_at = None
+        self._update_heartbeats()
+
+    def _update_heartbeats(self) -> None:
+        process = self._process
+        self._cluster.catch_up()
+        if not (process.killed or process.frozen or process.cut_off_at is not None):
+            process.silent_since = None
+            for group in self._cluster.groups.values():
+                group.settle()
+        elif process.silent_since is None:
+            process.silent_since = self._cluster.clock.elapsed()
+
+
+class MemoryBroker(_View):
+    """A new, empty cluster whose time-outs follow `clock`. Retention never deletes anything."""
+
+    def __init__(self, clock: Clock) -> None:
+        super().__init__(Cluster(clock), "main")
+
+    def connect(self, name: str) -> Connection:
+        return Connection(self._cluster, name)
+
+    def written(self, topic: str) -> list[Written]:
+        """Every committed record in the order written, whether or not it has since been compacted or purged."""
+        return [entry.record for entry in self._cluster.topic(topic).history if entry.committed]
+
+    def compact(self, *, drop_tombstones: bool = False) -> None:
+        """Cleans every compacted topic. Tombstones go once they are `delete.retention.ms` old, or now if told to."""
+        self._cluster.catch_up()
+        for topic in self._cluster.topics.values():
+            if topic.has_policy("compact"):
+                expired = self._cluster.clock.now() - int(topic.config["delete.retention.ms"])
+                for log in topic.logs:
+                    log.compact(math.inf if drop_tombstones else expired)
+
+    def add_partitions(self, topic: str, total: int) -> None:
+        logs = self._cluster.topic(topic).logs
+        logs.extend(Log() for _ in range(total - len(logs)))
+        for group in self._cluster.groups.values():
+            if any(member.seat.topic == topic for member in group.members):
+                group.rebalance()
+
+    def set_offsets(self, group: str, offsets: Mapping[Partition, GroupOffset | None]) -> None:
+        """Moves a group's offsets from outside. `None` expires one."""
+        merged = {**self._cluster.group(group).offsets, **offsets}
+        self._cluster.group(group).offsets = {p: offset for p, offset in merged.items() if offset is not None}

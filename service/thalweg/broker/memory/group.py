@@ -1,0 +1,105 @@
+"""The group coordinator: membership, generations and cooperative, sticky assignment."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from thalweg.broker.errors import AbortError
+from thalweg.broker.interface import GroupOffset, Partition, Seat
+from thalweg.broker.memory.process import Process
+
+
+@dataclass(eq=False)
+class Membership:
+    """Lasts from a join to a leave or an eviction."""
+
+    seat: Seat
+    process: Process
+    polled_at: float
+    generation: int = -1
+    owned: set[int] = field(default_factory=set)
+    to_assign: set[int] = field(default_factory=set)
+    to_revoke: set[int] = field(default_factory=set)
+    stopped_at: float | None = None
+    """When it stopped its own heartbeats: it closed, or was not polled in time."""
+    replaced: bool = False
+
+    @property
+    def silent_since(self) -> float | None:
+        return min((at for at in (self.stopped_at, self.process.silent_since) if at is not None), default=None)
+
+    @property
+    def can_rejoin(self) -> bool:
+        # The client's own thread rejoins, unless it waits for the listener to be run.
+        return self.silent_since is None and not self.to_assign and not self.to_revoke
+
+
+class Group:
+    def __init__(self, width: Callable[[str], int]) -> None:
+        self.offsets: dict[Partition, GroupOffset] = {}
+        self.members: list[Membership] = []
+        self.generation = 0
+        self._width = width
+        self._rebalancing = False
+
+    def join(self, member: Membership) -> None:
+        instance_id = member.seat.instance_id
+        twin = next((m for m in self.members if instance_id is not None and m.seat.instance_id == instance_id), None)
+        if twin is None:
+            self.members.append(member)
+            self.rebalance()
+            return
+        twin.replaced = True
+        self.members[self.members.index(twin)] = member
+        member.generation = twin.generation
+        member.owned = twin.owned - twin.to_revoke
+        member.to_assign = set(member.owned)
+        self._rebalancing |= bool(twin.to_revoke)
+        self.settle()
+
+    def leave(self, member: Membership, now: float) -> None:
+        if member.stopped_at is None:
+            member.stopped_at = now
+        if member in self.members and member.seat.instance_id is None and member.process.silent_since is None:
+            self.members.remove(member)
+            self.rebalance()
+
+    def expire(self, now: float) -> None:
+        for member in list(self.members):
+            poll_deadline = member.polled_at + member.seat.poll_timeout
+            if member.silent_since is None and now > poll_deadline:
+                self.leave(member, poll_deadline)
+        alive = [m for m in self.members if m.silent_since is None or now < m.silent_since + m.seat.session_timeout]
+        if len(alive) < len(self.members):
+            self.members = alive
+            self.rebalance()
+
+    def validate(self, member: Membership | None, generation: int) -> None:
+        """As in Kafka, who owns a partition is not checked."""
+        if member is None or member not in self.members or member.stopped_at is not None:
+            raise AbortError("this member is not in the group")
+        if generation != self.generation:
+            raise AbortError(f"generation {generation} of the group is over")
+
+    def rebalance(self) -> None:
+        self._rebalancing = True
+        self.settle()
+
+    def settle(self) -> None:
+        """Ends a rebalance once every member can take part. A silent one holds it up until it is evicted."""
+        if not (self._rebalancing and self.members and all(member.can_rejoin for member in self.members)):
+            return
+        self._rebalancing = False
+        self.generation += 1
+        width = self._width(self.members[0].seat.topic)
+        free = sorted(set(range(width)).difference(*(member.owned for member in self.members)))
+        share, spare = divmod(width, len(self.members))
+        for rank, member in enumerate(sorted(self.members, key=lambda m: -len(m.owned))):
+            quota = share + (rank < spare)
+            wanted = max(0, quota - len(member.owned))
+            member.generation = self.generation
+            # What is revoked now is handed out by the next rebalance, once its owner has let go.
+            member.to_revoke = set(sorted(member.owned)[quota:])
+            member.to_assign, free = set(free[:wanted]), free[wanted:]
+            member.owned |= member.to_assign

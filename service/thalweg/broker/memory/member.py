@@ -1,0 +1,107 @@
+"""The client's side of a seat in a group."""
+
+from collections.abc import Mapping
+
+from thalweg.broker.errors import seat_taken
+from thalweg.broker.interface import GroupOffset, Listener, Partition, Seat
+from thalweg.broker.limits import check_metadata
+from thalweg.broker.memory.cluster import Cluster
+from thalweg.broker.memory.group import Membership
+from thalweg.broker.memory.process import Process, call
+
+
+class MemoryMember:
+    def __init__(self, cluster: Cluster, process: Process, seat: Seat, listener: Listener) -> None:
+        self.seat = seat
+        self.membership: Membership | None = None
+        self._cluster = cluster
+        self._process = process
+        self._listener = listener
+        self._group = cluster.group(seat.group)
+        self._held: set[int] = set()
+        """What the listener has been told it owns."""
+        self._closed = False
+
+    @property
+    def generation(self) -> int:
+        return -1 if self.membership is None else self.membership.generation
+
+    @call("member.poll")
+    def poll(self) -> None:
+        while not self._closed and self._step():
+            pass
+
+    def _step(self) -> bool:
+        """Deals with one event, if there is one."""
+        member = self.membership
+        if member is None:
+            if self._process.cut_off_at is not None:
+                return False
+            self._cluster.topic(self.seat.topic)
+            self.membership = Membership(self.seat, self._process, self._cluster.clock.elapsed())
+            self._group.join(self.membership)
+            return True
+        member.polled_at = self._cluster.clock.elapsed()
+        if member.replaced:
+            self._lose()
+            raise seat_taken(self.seat.instance_id)
+        if self._evicted(member):
+            self.membership = None
+            self._lose()
+        elif member.to_revoke:
+            self._revoke(member)
+        elif member.to_assign:
+            assigned, member.to_assign = member.to_assign, set()
+            self._held |= assigned
+            try:
+                self._listener.on_assigned(assigned)
+            finally:
+                self._group.settle()
+        else:
+            return False
+        return True
+
+    def _evicted(self, member: Membership) -> bool:
+        return member.stopped_at is not None or member not in self._group.members
+
+    def _revoke(self, member: Membership) -> None:
+        try:
+            self._listener.on_revoked(set(member.to_revoke))
+        finally:
+            self._held -= member.to_revoke
+            if not self._process.killed and not self._evicted(member):
+                member.owned -= member.to_revoke
+                member.to_revoke = set()
+                self._group.rebalance()
+
+    def _lose(self) -> None:
+        lost, self._held = self._held, set()
+        if lost:
+            self._listener.on_lost(lost)
+
+    def commit(self, offsets: Mapping[Partition, GroupOffset]) -> None:
+        self._commit(offsets, self.generation)
+
+    @call("member.commit", remote=True)
+    def _commit(self, offsets: Mapping[Partition, GroupOffset], generation: int) -> None:
+        check_metadata(offsets)
+        self._group.validate(self.membership, generation)
+        self._group.offsets.update(offsets)
+
+    def close(self) -> None:
+        if not self._process.killed and not self._closed:
+            self._close()
+
+    @call("member.close")
+    def _close(self) -> None:
+        self._closed = True
+        member = self.membership
+        if member is None:
+            return
+        try:
+            if self._evicted(member):
+                self._lose()
+            elif self._held:
+                self._listener.on_revoked(set(self._held))
+        finally:
+            self._group.leave(member, self._cluster.clock.elapsed())

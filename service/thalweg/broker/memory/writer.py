@@ -1,0 +1,193 @@
+"""An idempotent, and perhaps transactional, writer to the logs in memory."""
+
+from collections.abc import Mapping
+from itertools import repeat
+from typing import Final, NamedTuple
+
+from thalweg.broker.errors import AbortError, BrokerError, RejectedError, WriterLostError, refused_record
+from thalweg.broker.interface import GroupOffset, Member, Partition, Records
+from thalweg.broker.limits import check_metadata, storable_timestamps
+from thalweg.broker.memory.cluster import Cluster
+from thalweg.broker.memory.log import Entry, Topic, Transaction, Written
+from thalweg.broker.memory.member import MemoryMember
+from thalweg.broker.memory.process import Process, call
+from thalweg.broker.partitioner import partition_for
+
+_BATCH_OVERHEAD: Final = 72
+
+
+class _Send(NamedTuple):
+    topic: str
+    records: Records
+    partition: int | None
+    track: bool
+
+
+class MemoryWriter:
+    def __init__(self, cluster: Cluster, process: Process, transactional_id: str | None, timeout: float) -> None:
+        self._cluster = cluster
+        self._process = process
+        self._id = transactional_id
+        self._timeout = timeout
+        self._epoch = 0 if transactional_id is None else cluster.fence(transactional_id)
+        self._queue: list[_Send] = []
+        self._tracked: dict[Partition, int] = {}
+        self._failure: BrokerError | None = None
+        self._begun = False
+        self._outcome_unknown = False
+        self._keyless = 0
+
+    @call("writer.begin")
+    def begin(self) -> None:
+        if self._id is not None and (self._begun or self._outcome_unknown):
+            raise WriterLostError("a transaction was begun before the last one had ended")
+        self._begun = True
+
+    @call("writer.send")
+    def send(self, topic: str, records: Records, partition: int | None = None, *, track: bool = False) -> None:
+        self._require_begun()
+        if not records.keys:
+            return
+        self._cluster.log(Partition(topic, partition or 0))
+        now = self._cluster.clock.now()
+        copy = Records(
+            list(records.keys),
+            list(records.values),
+            [timestamp or now for timestamp in storable_timestamps(records.timestamps)],
+            records.headers and [dict(headers) if headers else None for headers in records.headers],
+        )
+        self._queue.append(_Send(topic, copy, partition, track))
+        if not self._process.holds_sends and self._process.cut_off_at is None:
+            self._deliver()
+
+    @call("writer.flush")
+    def flush(self) -> dict[Partition, int]:
+        self._flush()
+        tracked, self._tracked = self._tracked, {}
+        return tracked
+
+    def send_offsets(self, offsets: Mapping[Partition, GroupOffset], member: Member) -> None:
+        assert isinstance(member, MemoryMember)
+        # The generation is read first, as a real client does, so that a rebalance can overtake the request.
+        self._send_offsets(offsets, member, member.generation)
+
+    @call("writer.send_offsets", remote=True)
+    def _send_offsets(self, offsets: Mapping[Partition, GroupOffset], member: MemoryMember, generation: int) -> None:
+        self._require_begun()
+        check_metadata(offsets)
+        if not offsets:
+            return
+        transaction = self._transaction()
+        if transaction is None:
+            raise WriterLostError("offsets were sent to a writer that has no transactions")
+        try:
+            self._cluster.group(member.seat.group).validate(member.membership, generation)
+        except AbortError as error:
+            self._failure = error
+            raise
+        transaction.offsets.update({(member.seat.group, p): offset for p, offset in offsets.items()})
+
+    def commit(self) -> None:
+        if not self._outcome_unknown:
+            self._require_begun()
+        self._outcome_unknown = self._id is not None
+        self._commit()
+        self._outcome_unknown = False
+
+    @call("writer.commit")
+    def _commit(self) -> None:
+        try:
+            self._flush()
+        except BrokerError:
+            self._outcome_unknown = False
+            raise
+        self._end(commit=True)
+
+    @call("writer.abort")
+    def abort(self) -> None:
+        if self._outcome_unknown:
+            raise WriterLostError("a transaction whose commit is under way cannot be aborted")
+        self._queue.clear()
+        if self._begun:
+            self._end(commit=False)
+        self._failure = None
+
+    def close(self) -> None:
+        self._queue.clear()
+
+    def _end(self, *, commit: bool) -> None:
+        if self._id is not None:
+            self._process.require_network()
+            self._require_epoch()
+            self._cluster.end_transaction(self._id, commit=commit)
+        self._begun = False
+        self._tracked = {}
+
+    def _require_begun(self) -> None:
+        if self._id is not None and not self._begun:
+            raise WriterLostError("no transaction has been begun")
+
+    def _require_epoch(self) -> None:
+        if self._id is not None and self._cluster.epochs[self._id] != self._epoch:
+            raise WriterLostError(f"writer {self._id!r} is fenced: its transaction timed out, or another took its id")
+
+    def _transaction(self) -> Transaction | None:
+        """The open transaction. As in Kafka, its time starts to run with the first thing that is added to it."""
+        if self._id is None:
+            return None
+        self._require_epoch()
+        if self._id not in self._cluster.transactions:
+            self._cluster.transactions[self._id] = Transaction(self._cluster.clock.elapsed() + self._timeout)
+        return self._cluster.transactions[self._id]
+
+    def _flush(self) -> None:
+        if self._queue and self._process.cut_off_at is not None:
+            self._failure = self._failure or AbortError("records timed out: no broker can be reached")
+        self._deliver()
+        if self._failure is not None:
+            raise self._failure
+
+    def _deliver(self) -> None:
+        queue, self._queue = self._queue, []
+        if self._failure is None:
+            try:
+                for send in queue:
+                    self._append(send)
+            except (RejectedError, WriterLostError) as error:
+                self._failure = error
+
+    def _append(self, send: _Send) -> None:
+        topic = self._cluster.topic(send.topic)
+        transaction = self._transaction()
+        now = self._cluster.clock.now()
+        records = send.records
+        if topic.config["message.timestamp.type"] == "LogAppendTime":
+            records.timestamps = [now] * len(records.keys)
+        _validate(send.topic, topic, records, now)
+        rows = zip(records.keys, records.values, records.timestamps, records.headers or repeat(None), strict=False)
+        for key, value, timestamp, headers in rows:
+            number = self._place(key, len(topic.logs)) if send.partition is None else send.partition
+            log = topic.logs[number]
+            entry = Entry(log.end, Written(number, log.end, key, value, timestamp, headers), transaction, now)
+            log.append(entry)
+            topic.history.append(entry)
+        if send.track:
+            self._tracked[Partition(send.topic, number)] = entry.offset
+
+    def _place(self, key: bytes | None, partitions: int) -> int:
+        if key is not None:
+            return partition_for(key, partitions)
+        self._keyless += 1
+        return (self._keyless - 1) % partitions
+
+
+def _validate(name: str, topic: Topic, records: Records, now: int) -> None:
+    sizes = [len(key or b"") + len(value or b"") for key, value in zip(records.keys, records.values, strict=True)]
+    for index, headers in enumerate(records.headers or ()):
+        sizes[index] += sum(len(header) + len(value) for header, value in (headers or {}).items())
+    if max(sizes) + _BATCH_OVERHEAD > int(topic.config["max.message.bytes"]):
+        raise refused_record(name, "size")
+    if max(records.timestamps) - now > int(topic.config["message.timestamp.after.max.ms"]):
+        raise refused_record(name, "timestamp")
+    if topic.has_policy("compact") and None in records.keys:
+        raise refused_record(name, "invalid")
