@@ -1,0 +1,122 @@
+# These four are required.
+app: ""  # module:attribute, importable in the image
+brokers: ""  # HOST:PORT, or several with commas between
+image:
+  repository: ""
+  tag: ""
+  digest: ""  # sha256:..., instead of the tag or as well
+  pullPolicy: IfNotPresent
+  pullSecrets: []  # names
+
+replicas: 2  # ignored while autoscaling
+workers: 1  # processes in each Pod; request a core for each
+resources:
+  requests:
+    cpu: 1
+  limits:
+    memory: 1Gi  # also the request, and the budget that the workers share
+
+guarantee: exactly-once
+commitInterval: 100ms
+replicationFactor: null  # of internal topics; null takes the broker's default
+logFormat: json
+# A Pod that returns within 45 s keeps its partitions, and those of one that does not return wait that long.
+# Autoscaling removes Pods often, so it switches this off.
+staticMembership: true
+extraArgs: []  # for `thalweg run`
+
+kafka:
+  # Client settings, such as `security.protocol: SASL_SSL`.
+  settings: {}
+  # Client settings from existing Secrets, such as `sasl.password: {secret: shop, key: password}`.
+  # A setting that ends in `.location` gets the path of the mounted file, and any other gets its content.
+  secrets: {}
+
+schemaRegistry:
+  url: ""
+  # From existing Secrets, each as {secret: NAME, key: KEY}: auth, ca, cert and key.
+  secrets: {}
+
+queries:
+  # {secret: NAME, key: KEY}: the bearer token that guards everything but probes and metrics.
+  token: null
+
+persistence:
+  enabled: true  # without it, every new Pod restores all its state from Kafka
+  size: 10Gi
+  storageClass: null
+
+service:
+  type: ClusterIP
+  port: 80
+  annotations: {}
+
+disruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+
+# Needs KEDA. `thalweg describe APP` lists the group and the topics.
+autoscaling:
+  enabled: false
+  group: ""  # the app's name
+  topics: []  # its input and repartition topics
+  minReplicas: 1
+  maxReplicas: 4  # more workers than partitions do no work
+  lagThreshold: 10000  # for each Pod; keep it well above one commit interval of traffic
+  offsetResetPolicy: earliest  # as the app's sources start
+  scaleUpSeconds: 120  # lag must last this long, as it also rises while state moves
+  scaleDownSeconds: 900
+
+# These two need the Prometheus Operator.
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+alerts:
+  enabled: false  # needs serviceMonitor
+  labels: {}
+
+# A ConfigMap for Grafana's dashboard sidecar.
+dashboard:
+  enabled: false  # needs serviceMonitor
+  labels:
+    grafana_dashboard: "1"
+
+# Allows DNS and traffic between the app's Pods, and beyond that only what is listed.
+networkPolicy:
+  enabled: false
+  clients: []  # NetworkPolicy peers that may reach the HTTP port: the scraper, and whoever queries
+  egress: []  # NetworkPolicy egress rules: the brokers, the registry, and whatever the app calls
+
+# Runs `thalweg check` with the new image before each upgrade, and stops the upgrade if it fails.
+check:
+  enabled: false
+
+# Runs `thalweg reset`, which only prints its plan unless `confirm` is set. While that is set the app has no Pods.
+reset:
+  enabled: false
+  confirm: false
+  to: ""  # a time to read again from, instead of the beginning
+
+serviceAccountName: ""  # an existing one
+automountServiceAccountToken: false
+terminationGracePeriodSeconds: 120
+minReadySeconds: 10
+podLabels: {}
+podAnnotations: {}
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 10001
+  runAsGroup: 10001
+  fsGroup: 10001
+  fsGroupChangePolicy: OnRootMismatch
+  seccompProfile:
+    type: RuntimeDefault
+spreadOver: [topology.kubernetes.io/zone, kubernetes.io/hostname]  # where possible
+nodeSelector: {}
+tolerations: []
+affinity: {}
+priorityClassName: ""
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
