@@ -1,0 +1,111 @@
+"""Rows as a step keeps them until time releases them.
+
+A stored row is the MessagePack array `[key, value, time, [topic, partition], offset, headers]`. Its key and value are
+bytes in stored form, or nil. The value is encoded as the row arrives, so nothing that happens to the object later can
+reach the store.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from itertools import repeat
+from typing import Any, Final, TypeAlias, TypeVar
+
+import msgspec
+
+from thalweg.core.batch import Batch, SourcePartition
+from thalweg.core.codec import Codec
+from thalweg.core.time import NO_TIME
+from thalweg.core.verify import verified
+from thalweg.operators.operator import BATCH_ROWS, LATE, MAIN, StepContext, apply
+
+T = TypeVar("T")
+
+Row: TypeAlias = tuple[Any, Any, int, SourcePartition | None, int, dict[str, Any] | None]
+KEY: Final = 0
+VALUE: Final = 1
+TIME: Final = 2
+SOURCE: Final = 3
+OFFSET: Final = 4
+HEADERS: Final = 5
+
+
+class Layout(Codec[T]):
+    """MessagePack for an operator's own entries."""
+
+    def __init__(self, shape: Any) -> None:
+        # Headers may be any mapping.
+        self.encode = msgspec.msgpack.Encoder(enc_hook=dict).encode
+        self.decode = msgspec.msgpack.Decoder(shape).decode
+
+    def describe(self) -> dict[str, Any]:
+        return {"format": "msgpack"}
+
+
+def passing_null(fn: Callable[[Any], T]) -> Callable[[Any], T | None]:
+    return lambda value: None if value is None else fn(value)
+
+
+def without_nulls(ctx: StepContext, batch: Batch, column: list[Any], reason: str) -> Batch:
+    """Drops, and counts, the rows that are null in a column of `batch`."""
+    nulls = [row for row, item in enumerate(column) if item is None]
+    if not nulls:
+        return batch
+    ctx.drop(reason, len(nulls))
+    return batch.without(nulls)
+
+
+def admit(ctx: StepContext, batch: Batch, unmatched: Callable[[Any], object] | None = None) -> Batch:
+    """The rows that a join or a pattern can use: those with a key and a value that are on time.
+
+    A row with no key is dropped, or, given the function for an `unmatched` value, is emitted at once.
+    """
+    batch = without_nulls(ctx, batch, batch.values, "null-value")
+    if unmatched is None:
+        batch = without_nulls(ctx, batch, batch.keys, "null-key")
+    elif keyless := [row for row, key in enumerate(batch.keys) if key is None]:
+        alone, batch = batch.take(keyless), batch.without(keyless)
+        alone, results = apply(ctx, unmatched, alone, alone.values)
+        ctx.emit(alone.with_values(results))
+    return on_time(ctx, batch)
+
+
+def on_time(ctx: StepContext, batch: Batch) -> Batch:
+    """Sends the rows that are behind their mark or the watermark to `LATE`, and returns the rest."""
+    watermark = ctx.watermark
+    late = [
+        row
+        for row, (time, mark) in enumerate(zip(batch.times, batch.marks, strict=True))
+        if time < mark or time < watermark
+    ]
+    if not late:
+        return batch
+    ctx.emit(batch.take(late), LATE)
+    return batch.without(late)
+
+
+def to_rows(ctx: StepContext, batch: Batch, codec: Codec[Any], *, nullable: bool = False) -> tuple[Batch, list[Row]]:
+    """Rejects the rows whose value cannot be encoded. Returns those that are left, and their stored form."""
+    encode = verified(codec).encode
+    batch, values = apply(ctx, passing_null(encode) if nullable else encode, batch, batch.values)
+    headers: Any = batch.headers or repeat(None)
+    return batch, list(zip(batch.keys, values, batch.times, batch.sources, batch.offsets, headers, strict=False))
+
+
+def to_batch(rows: Sequence[Row], values: list[Any], marks: list[int] | None = None) -> Batch:
+    """Results that take their key, time, origin and headers from `rows`, of which there is at least one."""
+    keys, _, times, sources, offsets, headers = map(list, zip(*rows, strict=True))
+    return Batch(
+        keys, values, times, marks or [NO_TIME] * len(rows), sources, offsets, headers if any(headers) else None
+    )
+
+
+def emit_all(ctx: StepContext, batch: Batch, output: int = MAIN) -> None:
+    for start in range(0, len(batch), BATCH_ROWS):
+        ctx.emit(batch if len(batch) <= BATCH_ROWS else batch.slice(start, start + BATCH_ROWS), output)
+
+
+def emit_joined(ctx: StepContext, fn: Callable[[Any, Any], object], pairs: Batch) -> None:
+    """Emits `fn` of each row's pair of values. A pair on which it raises is rejected, as that row."""
+    pairs, results = apply(ctx, lambda pair: fn(*pair), pairs, pairs.values)
+    emit_all(ctx, pairs.with_values(results))
