@@ -1,0 +1,36 @@
+"""The flags that say where the schema registry is."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any, Final
+
+import click
+
+from thalweg.broker.registry import RegistrySettings
+
+_FILE: Final = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+
+def registry_flags(duration: click.ParamType) -> tuple[Any, ...]:
+    return (
+        click.option("--schema-registry", metavar="URL", help="The schema registry, for Avro topics."),
+        click.option("--schema-registry-auth-file", type=_FILE, help="A file that holds user:password for it."),
+        click.option("--schema-registry-ca-file", type=_FILE, help="The certificates (PEM) to trust it by."),
+        click.option("--schema-registry-cert-file", type=_FILE, help="A client certificate (PEM) to show it."),
+        click.option("--schema-registry-key-file", type=_FILE, help="That certificate's key, if it is kept apart."),
+        click.option("--schema-registry-timeout", type=duration, default="3s", help="How long it may take to answer."),
+        click.option(
+            "--register-schemas/--no-register-schemas",
+            default=True,
+            help="Whether a schema that the registry lacks may be added to it.",
+        ),
+    )
+
+
+def take_registry_settings(flags: dict[str, Any]) -> RegistrySettings | None:
+    """Removes the values of `registry_flags` from a command's arguments."""
+    url, register = flags.pop("schema_registry"), flags.pop("register_schemas")
+    parts = ("auth_file", "ca_file", "cert_file", "key_file", "timeout")
+    rest = {part: flags.pop(f"schema_registry_{part}") for part in parts}
+    return RegistrySettings(url, register=register, **rest) if url else None

@@ -1,0 +1,101 @@
+"""The public `Avro` serde. The libraries behind it are imported when the first one is made."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import IO, Any, TypeVar
+
+import msgspec
+
+from thalweg.core.codec import Codec, Place, Serde
+from thalweg.core.errors import BadRecordError, RefusedError, TopologyError
+from thalweg.core.extras import require_extra
+
+T = TypeVar("T")
+
+
+class Avro(Codec[T]):
+    """Values of the type `of` as Avro, in the wire format of a Confluent-style schema registry.
+
+    `schema` is the JSON text of the schema that is written, and that records of other schemas are resolved to.
+    It is registered under `subject`, by default `<topic>-key` or `<topic>-value`. State needs no registry.
+    """
+
+    def __init__(self, of: type[T], schema: str, *, subject: str | None = None) -> None:
+        require_extra("avro", "Avro", "avro", "fastavro")
+        from thalweg.core.avro import reading, schemas, shapes, writing
+
+        name = getattr(of, "__name__", str(of))
+        if not isinstance(schema, str):
+            raise TopologyError(f"the Avro schema of {name} must be JSON text; use json.dumps or Path.read_text")
+        try:
+            parsed = schemas.parse(schema, strict_names=True)
+        except ValueError as error:
+            raise TopologyError(f"the Avro schema of {name} is not valid: {error}") from None
+        try:
+            self._shape = shapes.fit(of, parsed)
+        except shapes.MisfitError as error:
+            raise TopologyError(f"{name} does not fit its Avro schema: {error}") from None
+        self.of = of
+        self._text = schema
+        self._subject = subject
+        self._identity = schemas.standalone(schema)
+        write, read = writing.writer(self._shape), reading.reader(self._shape)
+        pack, unpack = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder().decode
+
+        def to_datum(value: T) -> Any:
+            try:
+                return write(value)
+            except (ValueError, TypeError, AttributeError, OverflowError) as error:
+                raise BadRecordError(f"the value does not fit the Avro schema of {name}: {error}") from None
+
+        self._to_datum = to_datum
+        self.encode = lambda value: pack(to_datum(value))
+        self.decode = lambda data: read(unpack(data))
+
+    def describe(self) -> dict[str, Any]:
+        return {"format": "avro", "version": 1, "schema": json.loads(self._text)}
+
+    def on_topic(self, place: Place) -> Serde[T]:
+        from thalweg.core.avro.wire import Wire
+
+        if place.registry is None:
+            raise RefusedError(f"the {place.part}s of topic {place.topic!r} are Avro; give --schema-registry URL")
+        subject = self._subject or f"{place.topic}-{place.part}"
+        return Wire(self._shape, self._text, self._to_datum, place.registry, subject)
+
+    def from_json(self, data: object, *, strict: bool = True) -> T:
+        """The value that parsed JSON spells, or without `strict` a row of CSV. Raises ValueError."""
+        from thalweg.core.avro.parsing import from_json
+
+        value: T = from_json(self._shape, data, strict=strict)
+        return value
+
+    def from_container(self, file: IO[bytes]) -> Iterator[T]:
+        """The values in a container file, resolved from its schema to this one. Raises `BadRecordError`."""
+        from thalweg.core.avro.container import read_container
+
+        return read_container(file, self._shape)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Avro) and (self.of, self._identity) == (other.of, other._identity)
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    def __repr__(self) -> str:
+        return f"Avro({getattr(self.of, '__name__', self.of)})"
+
+
+def upgrade_problems(old: Mapping[str, Any], new: Mapping[str, Any], *, key: bool = False) -> list[str]:
+    """Why what was stored under `old` would be misread under `new`; empty if it would not.
+
+    Both are what `Avro.describe` gave. A value's schema may evolve. A key's may not: it is found by its bytes.
+    """
+    require_extra("avro", "Avro", "avro", "fastavro")
+    from thalweg.core.avro.schemas import parse
+    from thalweg.core.avro.upgrades import key_problems, value_problems
+
+    judge = key_problems if key else value_problems
+    return judge(parse(json.dumps(old["schema"])), parse(json.dumps(new["schema"])))

@@ -1,0 +1,100 @@
+"""Parses schemas with the `avro` package, and answers questions about their parts."""
+
+from __future__ import annotations
+
+import json
+import warnings
+from collections.abc import Iterable
+from typing import Any, Final, TypeAlias
+
+import avro.errors
+import avro.name
+import avro.schema
+
+Schema: TypeAlias = Any
+"""An `avro.schema.Schema`. Which attributes it has follows from its `type`, which a type checker cannot see."""
+
+NAMED: Final = frozenset({"record", "enum", "fixed"})
+
+_JSON_KINDS: Final[dict[str, tuple[type, ...]]] = {
+    "null": (type(None),),
+    "boolean": (bool,),
+    "array": (list,),
+    **dict.fromkeys(("int", "long"), (int,)),
+    **dict.fromkeys(("float", "double"), (int, float)),
+    **dict.fromkeys(("string", "bytes", "fixed", "enum"), (str,)),
+    **dict.fromkeys(("map", "record"), (dict,)),
+}
+
+
+def parse(text: str, references: Iterable[str] = (), *, strict_names: bool = False) -> Schema:
+    """Raises ValueError. `references` define named types, each before its first use."""
+    names = avro.name.Names(validate_names=strict_names)
+    try:
+        with warnings.catch_warnings():
+            # It warns of logical types that it does not know. They stay among the schema's properties.
+            warnings.simplefilter("ignore", avro.errors.IgnoredLogicalType)
+            for source in (*references, text):
+                schema = avro.schema.make_avsc_object(json.loads(source), names, strict_names, strict_names)
+    except (avro.errors.AvroException, ValueError, TypeError, AttributeError, RecursionError) as error:
+        raise ValueError(f"{error!s:.400}") from None
+    return schema
+
+
+def standalone(text: str, references: Iterable[str] = ()) -> str:
+    """The schema with its references written in, in one spelling whatever its white space and order of keys."""
+    return json.dumps(parse(text, references).to_json(), sort_keys=True)
+
+
+def name_of(schema: Schema) -> str:
+    """What a union calls this branch."""
+    return str(schema.fullname if schema.type in NAMED else schema.type)
+
+
+def logical_type(schema: Schema) -> str | None:
+    name: str | None = schema.props.get("logicalType")
+    return name
+
+
+def spell(schema: Schema) -> str:
+    """How messages name it."""
+    if schema.type == "union":
+        return "[" + ", ".join(map(spell, schema.schemas)) + "]"
+    plain = f"{schema.type} {schema.name}" if schema.type in NAMED else str(schema.type)
+    if logical_type(schema) == "decimal":
+        return f"{plain} (decimal with scale {schema.props.get('scale', 0)})"
+    return f"{plain} ({logical})" if (logical := logical_type(schema)) else plain
+
+
+def is_tagged(schema: Schema) -> bool:
+    """Whether this is a union whose datum names its branch."""
+    return schema.type == "union" and sum(branch.type != "null" for branch in schema.schemas) > 1
+
+
+def field_names(field: Any) -> list[str]:
+    """A field's name, and then its former ones."""
+    return [field.name, *field.props.get("aliases", ())]
+
+
+def default_datum(schema: Schema, default: Any) -> Any:
+    """A fresh datum for a default as the schema's JSON spells it. Raises ValueError if it is not of the schema."""
+    if schema.type == "union":
+        for branch in schema.schemas:
+            try:
+                datum = default_datum(branch, default)
+            except ValueError:
+                continue
+            return {name_of(branch): datum} if is_tagged(schema) and datum is not None else datum
+    elif type(default) in _JSON_KINDS[schema.type]:
+        match schema.type:
+            case "bytes" | "fixed":
+                return default.encode("latin-1")
+            case "array":
+                return [default_datum(schema.items, item) for item in default]
+            case "map":
+                return {key: default_datum(schema.values, value) for key, value in default.items()}
+            case "record" if all(field.has_default or field.name in default for field in schema.fields):
+                return {f.name: default_datum(f.type, default.get(f.name, f.default)) for f in schema.fields}
+            case kind if kind != "record" and (kind != "enum" or default in schema.symbols):
+                return default
+    raise ValueError(f"{default!r:.80} is not a value of {spell(schema)}")
