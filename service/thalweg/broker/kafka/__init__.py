@@ -1,0 +1,5 @@
+"""The broker interface on a real cluster, through confluent-kafka."""
+
+from thalweg.broker.kafka.broker import KafkaBroker
+
+__all__ = ["KafkaBroker"]

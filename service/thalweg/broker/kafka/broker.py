@@ -1,0 +1,239 @@
+"""The cluster as a whole: opening clients, and questions about topics, offsets and groups."""
+
+import threading
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from types import MappingProxyType
+from typing import Any, Final
+
+from confluent_kafka import Consumer, IsolationLevel, KafkaError, KafkaException, TopicCollection, TopicPartition, admin
+
+from thalweg.broker.errors import RejectedError, UnavailableError, missing_topic
+from thalweg.broker.interface import (
+    GroupOffset,
+    Listener,
+    Member,
+    MemberInfo,
+    NewTopic,
+    Partition,
+    Reader,
+    Seat,
+    TopicInfo,
+    Writer,
+)
+from thalweg.broker.kafka.check import check_connection
+from thalweg.broker.kafka.codes import MISSING
+from thalweg.broker.kafka.link import Link
+from thalweg.broker.kafka.member import KafkaMember
+from thalweg.broker.kafka.reader import KafkaReader
+from thalweg.broker.kafka.writer import KafkaWriter
+
+_CHANGE_SECONDS: Final = 30.0
+_NO_GROUP: Final = (KafkaError.GROUP_ID_NOT_FOUND,)
+_Spec: Any = admin.OffsetSpec
+
+
+class KafkaBroker:
+    """`overrides` are librdkafka's settings. Readers name `group`, without joining it, to stay within the app's ACLs."""
+
+    def __init__(
+        self, address: str, overrides: Mapping[str, str] = MappingProxyType({}), *, group: str = "thalweg"
+    ) -> None:
+        self.address = address
+        self._link = Link(address, overrides)
+        self._group = group
+        self._offset_clients: dict[str, Consumer] = {}
+        self._offsets_lock = threading.Lock()
+
+    def check(self, timeout: float = 10.0) -> None:
+        """Returns once a broker has answered. Otherwise `RejectedError` or `UnavailableError` says why none does."""
+        check_connection(self._link, timeout)
+
+    def reader(self, buffer_bytes: int) -> Reader:
+        self._link.watch()
+        return KafkaReader(self._link, self._group, buffer_bytes)
+
+    def writer(self, buffer_bytes: int, transactional_id: str | None = None, timeout: float = 10.0) -> Writer:
+        self._link.watch()
+        return KafkaWriter(self._link, buffer_bytes, transactional_id, timeout)
+
+    def join(self, seat: Seat, listener: Listener) -> Member:
+        self._link.watch()
+        return KafkaMember(self._link, seat, listener)
+
+    def topic_names(self, timeout: float = 10.0) -> set[str]:
+        try:
+            return set(self._link.admin.list_topics(timeout=timeout).topics)
+        except KafkaException as error:
+            raise self._link.translate(error.args[0], "list topics") from None
+
+    def topics(self, names: Collection[str], timeout: float = 10.0) -> dict[str, TopicInfo]:
+        if not names:
+            return {}
+        answers = self._link.admin.describe_topics(TopicCollection(sorted(set(names))), request_timeout=timeout)
+        found = {name: self._await(answer, f"describe topic {name!r}", MISSING) for name, answer in answers.items()}
+        return {name: TopicInfo(str(t.topic_id), len(t.partitions)) for name, t in found.items() if t is not None}
+
+    def topic_config(self, name: str, timeout: float = 10.0) -> dict[str, str]:
+        resource = admin.ConfigResource(admin.ResourceType.TOPIC, name)
+        (answer,) = self._link.admin.describe_configs([resource], request_timeout=timeout).values()
+        entries = self._await(answer, f"read the settings of topic {name!r}", MISSING)
+        if entries is None:
+            raise missing_topic(name)
+        return {key: entry.value for key, entry in entries.items() if entry.value is not None}
+
+    def create_topics(self, topics: Sequence[NewTopic]) -> None:
+        # Asking first means that topics made in advance need no right to create them.
+        existing = self.topics([topic.name for topic in topics])
+        wanted = {
+            topic.name: admin.NewTopic(topic.name, topic.partitions, topic.replication or -1, config=dict(topic.config))
+            for topic in topics
+            if topic.name not in existing
+        }
+        if wanted:
+            answers = self._link.admin.create_topics(list(wanted.values()), request_timeout=_CHANGE_SECONDS)
+            for name, answer in answers.items():
+                self._await(answer, f"create topic {name!r}", (KafkaError.TOPIC_ALREADY_EXISTS,))
+        if topics:
+            _wait_until(lambda: self._usable({topic.name for topic in topics}), "new topics have no leaders yet")
+
+    def _usable(self, names: set[str]) -> bool:
+        found = self.topics(names)
+        partitions = [Partition(name, number) for name, topic in found.items() for number in range(topic.partitions)]
+        with suppress(UnavailableError):
+            return len(found) == len(names) and None not in self._ask_offsets(partitions, _Spec.latest(), 2.0).values()
+        return False
+
+    def delete_topics(self, names: Collection[str]) -> None:
+        if names:
+            answers = self._link.admin.delete_topics(sorted(set(names)), request_timeout=_CHANGE_SECONDS)
+            for name, answer in answers.items():
+                self._await(answer, f"delete topic {name!r}", MISSING)
+            _wait_until(lambda: not self.topics(names), "deleted topics are still listed")
+
+    def start_offsets(self, partitions: Collection[Partition], timeout: float = 10.0) -> dict[Partition, int]:
+        return self._offsets(partitions, _Spec.earliest(), timeout)
+
+    def end_offsets(
+        self, partitions: Collection[Partition], timeout: float = 10.0, *, stable: bool = False
+    ) -> dict[Partition, int]:
+        return self._offsets(partitions, _Spec.latest(), timeout, stable)
+
+    def offsets_at(self, partitions: Collection[Partition], time: int) -> dict[Partition, int]:
+        # The ends come first: a record that arrives between the two questions must not be passed over.
+        ends = self.end_offsets(partitions)
+        found = self._offsets(partitions, _Spec.for_timestamp(max(time, 0)), 10.0)
+        return {partition: ends[partition] if offset < 0 else offset for partition, offset in found.items()}
+
+    def _offsets(
+        self, partitions: Collection[Partition], spec: object, timeout: float, stable: bool = False
+    ) -> dict[Partition, int]:
+        offsets = {}
+        for partition, offset in self._ask_offsets(partitions, spec, timeout, stable).items():
+            if offset is None:
+                raise self._not_found(partition, timeout)
+            offsets[partition] = offset
+        return offsets
+
+    def _ask_offsets(
+        self, partitions: Collection[Partition], spec: Any, timeout: float, stable: bool = False
+    ) -> dict[Partition, int | None]:
+        if not partitions:
+            return {}
+        answers = self._link.admin.list_offsets(
+            {TopicPartition(*partition): spec for partition in partitions},
+            isolation_level=IsolationLevel.READ_COMMITTED if stable else IsolationLevel.READ_UNCOMMITTED,
+            request_timeout=timeout,
+        )
+        offsets = {}
+        for asked, answer in answers.items():
+            found = self._await(answer, f"look up offsets in topic {asked.topic!r}", MISSING)
+            offsets[Partition(asked.topic, asked.partition)] = None if found is None else found.offset
+        return offsets
+
+    def _not_found(self, partition: Partition, timeout: float) -> RejectedError | UnavailableError:
+        topic = self.topics([partition.topic], timeout).get(partition.topic)
+        if topic is None:
+            return missing_topic(partition.topic)
+        if partition.number >= topic.partitions:
+            return RejectedError(f"topic {partition.topic!r} has no partition {partition.number}")
+        return UnavailableError(f"topic {partition.topic!r} partition {partition.number} has no leader yet")
+
+    def purge(self, below: Mapping[Partition, int], timeout: float = 10.0) -> None:
+        # To Kafka, a negative offset means "everything".
+        if wanted := [TopicPartition(*partition, offset) for partition, offset in below.items() if offset > 0]:
+            answers = self._link.admin.delete_records(wanted, request_timeout=timeout, operation_timeout=timeout)
+            for asked, answer in answers.items():
+                self._await(answer, f"purge topic {asked.topic!r}")
+
+    def committed(
+        self, group: str, partitions: Collection[Partition], timeout: float = 10.0
+    ) -> dict[Partition, GroupOffset]:
+        if not partitions:
+            return {}
+        with self._offsets_lock:
+            consumer = self._offset_client(group)
+            try:
+                found = consumer.committed([TopicPartition(*partition) for partition in partitions], timeout)
+                error = next((p.error for p in found if p.error is not None), None)
+            except KafkaException as exception:
+                error = exception.args[0]
+            # A missing ACL on the group shows only here. The look-up itself just times out.
+            while (event := consumer.poll(0)) is not None:
+                if error is not None and (told := event.error()) == KafkaError.GROUP_AUTHORIZATION_FAILED:
+                    error = told
+        if error is not None:
+            raise self._link.translate(error, f"read the offsets of group {group!r}")
+        return {
+            Partition(p.topic, p.partition): GroupOffset(p.offset, p.metadata or "") for p in found if p.offset >= 0
+        }
+
+    def _offset_client(self, group: str) -> Consumer:
+        # Only a read-committed consumer waits for offsets that an open transaction holds. The admin client drops them.
+        if group not in self._offset_clients:
+            fixed = {"group.id": group, "isolation.level": "read_committed", "enable.auto.commit": False}
+            self._offset_clients[group] = self._link.open(Consumer, "consumer", {}, fixed)
+        return self._offset_clients[group]
+
+    def members(self, group: str, timeout: float = 10.0) -> list[MemberInfo]:
+        answer = self._link.admin.describe_consumer_groups([group], request_timeout=timeout)[group]
+        found = self._await(answer, f"describe group {group!r}", _NO_GROUP)
+        return [
+            MemberInfo(m.client_id, m.group_instance_id, frozenset(p.partition for p in m.assignment.topic_partitions))
+            for m in ([] if found is None else found.members)
+        ]
+
+    def delete_group(self, group: str) -> None:
+        answer = self._link.admin.delete_consumer_groups([group], request_timeout=10.0)[group]
+        self._await(answer, f"delete group {group!r}", _NO_GROUP)
+
+    def unreachable_for(self) -> float:
+        self._link.watch()
+        since = self._link.health.down_since
+        return 0.0 if since is None else time.monotonic() - since
+
+    def close(self) -> None:
+        with self._offsets_lock:
+            while self._offset_clients:
+                self._offset_clients.popitem()[1].close()
+        self._link.close()
+
+    def _await(self, answer: Future[Any], doing: str, harmless: Collection[int] = ()) -> Any:
+        """The answer, which comes or fails within its request's time-out, or `None` after a harmless error."""
+        failure = answer.exception()
+        self._link.admin.poll(0)
+        if not isinstance(failure, KafkaException):
+            return answer.result()
+        if failure.args[0].code() in harmless:
+            return None
+        raise self._link.translate(failure.args[0], doing)
+
+
+def _wait_until(condition: Callable[[], bool], otherwise: str) -> None:
+    deadline = time.monotonic() + _CHANGE_SECONDS
+    while not condition():
+        if time.monotonic() > deadline:
+            raise UnavailableError(otherwise)
+        time.sleep(0.02)

@@ -1,0 +1,171 @@
+"""A consumer that only holds a seat in the group."""
+
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Final
+
+from confluent_kafka import OFFSET_END, Consumer, KafkaError, KafkaException, TopicPartition
+
+from thalweg.broker.errors import AbortError, BrokerError, RejectedError, missing_topic, seat_taken
+from thalweg.broker.interface import GroupOffset, Listener, Partition, Seat
+from thalweg.broker.kafka.codes import ACL_NEEDED, MISSING, NOT_IN_GENERATION
+from thalweg.broker.kafka.link import Link, log
+from thalweg.broker.limits import check_metadata
+
+_LEAVE_SECONDS: Final = 3.0
+_MISCONFIGURED: Final = frozenset(
+    {KafkaError.INVALID_SESSION_TIMEOUT, KafkaError.INCONSISTENT_GROUP_PROTOCOL, KafkaError.INVALID_GROUP_ID}
+)
+
+
+def to_kafka(offsets: Mapping[Partition, GroupOffset]) -> list[TopicPartition]:
+    check_metadata(offsets)
+    return [TopicPartition(*partition, offset, metadata) for partition, (offset, metadata) in offsets.items()]
+
+
+class KafkaMember:
+    def __init__(self, link: Link, seat: Seat, listener: Listener) -> None:
+        session_ms = round(seat.session_timeout * 1000)
+        defaults = {
+            # A member learns of a rebalance from a heartbeat, and a hand-over takes two rebalances.
+            "heartbeat.interval.ms": max(1, min(500, session_ms // 4)),
+            "socket.timeout.ms": max(session_ms, 5000),
+        }
+        fixed = {
+            "group.id": seat.group,
+            "client.id": seat.client_id,
+            "group.protocol": "classic",
+            "partition.assignment.strategy": "cooperative-sticky",
+            "session.timeout.ms": session_ms,
+            "max.poll.interval.ms": max(session_ms, min(round(seat.poll_timeout * 1000), 86_400_000)),
+            "enable.auto.commit": False,
+            "enable.auto.offset.store": False,
+            **({} if seat.instance_id is None else {"group.instance.id": seat.instance_id}),
+        }
+        self.group = seat.group
+        self._link = link
+        self._seat = seat
+        self._listener = listener
+        self._held: set[int] = set()
+        self._joined = False
+        self._closing = False
+        self._raised: BaseException | None = None
+        self._fatal: BrokerError | None = None
+        self._consumer = link.open(Consumer, "consumer", defaults, fixed)
+        self._consumer.subscribe([seat.topic], self._on_assign, self._on_revoke, self._on_lost)
+
+    def poll(self) -> None:
+        if not self._closing:
+            self._serve()
+
+    def commit(self, offsets: Mapping[Partition, GroupOffset]) -> None:
+        if not offsets:
+            return
+        self._require_seat()
+        try:
+            results = self._consumer.commit(offsets=to_kafka(offsets), asynchronous=False)
+            error = next((result.error for result in results if result.error is not None), None)
+        except KafkaException as exception:
+            error = exception.args[0]
+        if error is None:
+            return
+        if error.code() in NOT_IN_GENERATION or error.code() == KafkaError._FATAL:
+            raise AbortError(f"the group refused this member's offsets: {error.str()}")
+        raise self._link.translate(error, f"commit offsets for group {self.group!r}")
+
+    def metadata(self) -> object:
+        """Who this member is, and in which generation, as of now."""
+        metadata = self._consumer.consumer_group_metadata()
+        self._require_seat()
+        return metadata
+
+    def close(self) -> None:
+        if self._closing:
+            return
+        self._closing = True
+        try:
+            with suppress(RejectedError):
+                self._serve()
+            self._raise_from_listener()
+            # Here and not from librdkafka's own close, which in an outage must be left behind on another thread.
+            self._tell(self._listener.on_revoked, set(self._held))
+        finally:
+            self._held.clear()
+            self._joined = False
+            leaving = threading.Thread(target=self._leave, name="thalweg-kafka-leave", daemon=True)
+            leaving.start()
+            leaving.join(_LEAVE_SECONDS)
+        self._raise_from_listener()
+
+    def _leave(self) -> None:
+        with suppress(KafkaException):
+            self._consumer.close()
+
+    def _require_seat(self) -> None:
+        # The coordinator does not check a commit that names no member, so none may be sent.
+        if not self._joined or not self._consumer.memberid():
+            raise AbortError("this member is not in the group")
+
+    def _serve(self) -> None:
+        error = None
+        if self._fatal is None:
+            try:
+                message = self._consumer.poll(0)
+                error = None if message is None else message.error()
+            except KafkaException as exception:
+                error = exception.args[0]
+        failure = self._fatal or (self._link.refusal() if error is None else self._judge(error))
+        if not self._closing:
+            self._raise_from_listener()
+        if failure is not None:
+            raise failure
+
+    def _judge(self, error: KafkaError) -> BrokerError | None:
+        code, doing = error.code(), f"join group {self.group!r} on topic {self._seat.topic!r}"
+        if error.fatal() or code in (KafkaError._FATAL, KafkaError.FENCED_INSTANCE_ID):
+            fenced = code == KafkaError.FENCED_INSTANCE_ID or "fenced" in error.str().lower()
+            self._fatal = seat_taken(self._seat.instance_id) if fenced else self._link.translate(error, doing)
+            self._lose()
+            return self._fatal
+        if code in MISSING:
+            return missing_topic(self._seat.topic)
+        if code in ACL_NEEDED or code in _MISCONFIGURED:
+            return self._link.translate(error, doing)
+        log.debug("Group %r: %s", self.group, self._link.health.describe(error))
+        return None
+
+    def _on_assign(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        with suppress(KafkaException):
+            # Nothing is read from them, so there is no call to look up their committed offsets.
+            consumer.incremental_assign([TopicPartition(p.topic, p.partition, OFFSET_END) for p in partitions])
+        if not self._closing:
+            assigned = {p.partition for p in partitions}
+            self._joined = True
+            self._held |= assigned
+            self._tell(self._listener.on_assigned, assigned)
+
+    def _on_revoke(self, _: Consumer, partitions: list[TopicPartition]) -> None:
+        revoked = self._held.intersection(p.partition for p in partitions)
+        self._held -= revoked
+        self._tell(self._listener.on_revoked, revoked)
+
+    def _on_lost(self, _: Consumer, partitions: list[TopicPartition]) -> None:
+        self._lose()
+
+    def _lose(self) -> None:
+        lost, self._held, self._joined = self._held, set(), False
+        self._tell(self._listener.on_lost, lost)
+
+    def _tell(self, callback: Callable[[set[int]], None], partitions: set[int]) -> None:
+        # An exception that crosses librdkafka can come out as an unrelated SystemError, so it is carried round.
+        try:
+            if partitions:
+                callback(partitions)
+        except BaseException as error:
+            self._raised = self._raised or error
+
+    def _raise_from_listener(self) -> None:
+        raised, self._raised = self._raised, None
+        if raised is not None:
+            raise raised

@@ -1,0 +1,202 @@
+"""A consumer that reads by assignment. Messages are taken apart column by column, so the loops run in C."""
+
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from itertools import groupby
+from operator import itemgetter
+from typing import Any, Final
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
+
+from thalweg.broker.errors import BrokerError, OutOfRangeError, RejectedError, missing_topic
+from thalweg.broker.interface import Fetched, Partition, Records
+from thalweg.broker.kafka.codes import MISSING, TRANSIENT
+from thalweg.broker.kafka.link import Link
+from thalweg.core.batch import Headers
+
+_MESSAGE_OVERHEAD: Final = 400
+"""Roughly the bytes that librdkafka holds for a fetched message, beyond its content."""
+_MAX_BATCH: Final = 1_000_000
+
+_second = itemgetter(1)
+
+
+class KafkaReader:
+    def __init__(self, link: Link, group: str, buffer_bytes: int) -> None:
+        # Half is for the queue. The rest is for one more fetch, which grows severalfold as it is unpacked.
+        queue_bytes = min(buffer_bytes // 2, 2**30)
+        fetch_bytes = min(max(buffer_bytes // 8, 2**16), 2**24)
+        defaults = {
+            "queued.max.messages.kbytes": max(queue_bytes // 2048, 1),
+            "queued.min.messages": max(queue_bytes // 2 // _MESSAGE_OVERHEAD, 1),
+            "fetch.max.bytes": fetch_bytes,
+            "max.partition.fetch.bytes": min(fetch_bytes, 2**20),
+            # The default leaves a full queue alone for a second, by which time it has long been empty.
+            "fetch.queue.backoff.ms": 5,
+            # A partition that is newly assigned must wait for the fetch in flight.
+            "fetch.wait.max.ms": 25,
+            "fetch.error.backoff.ms": 100,
+            "socket.timeout.ms": 15_000,
+        }
+        fixed = {
+            # librdkafka assigns nothing without a group, although this consumer never joins it.
+            "group.id": group,
+            "auto.offset.reset": "error",
+            "enable.auto.commit": False,
+            "enable.auto.offset.store": False,
+            "isolation.level": "read_committed",
+            # It limits only requests here, but may not exceed the size of a fetch.
+            "message.max.bytes": min(fetch_bytes, int(link.overrides.get("fetch.max.bytes", fetch_bytes))),
+        }
+        self._link = link
+        self._consumer = link.open(Consumer, "consumer", defaults, fixed)
+        self._positions: dict[Partition, int] = {}
+        self._paused: set[Partition] = set()
+        self._out_of_range: set[Partition] = set()
+        self._failure: BrokerError | None = None
+        self._known_topics: set[str] = set()
+
+    def assign(self, offsets: Mapping[Partition, int]) -> None:
+        self.unassign(offsets)
+        for topic in {partition.topic for partition in offsets} - self._known_topics:
+            # Left to itself, librdkafka looks for a new topic's leaders at its next scan, up to a second away.
+            if self._link.health.down_since is None:
+                with suppress(KafkaException):
+                    self._consumer.list_topics(topic, 1.0)
+            self._known_topics.add(topic)
+        self._positions.update(offsets)
+        self._start(offsets)
+
+    def unassign(self, partitions: Collection[Partition]) -> None:
+        self._stop(self._active(partitions))
+        for partition in partitions:
+            self._positions.pop(partition, None)
+            self._paused.discard(partition)
+
+    def pause(self, partitions: Collection[Partition]) -> None:
+        # Not librdkafka's pause, which outlives an assignment and may forget the offset that it was assigned at.
+        active = self._active(partitions)
+        self._positions.update(self.positions(active))
+        self._stop(active)
+        self._paused.update(active)
+
+    def resume(self, partitions: Collection[Partition]) -> None:
+        paused = self._paused.intersection(partitions)
+        self._start(paused)
+        self._paused -= paused
+
+    def read(self, limit: int, timeout: float) -> list[Fetched]:
+        self._raise_failure()
+        limit = min(limit, _MAX_BATCH)
+        try:
+            # With a time-out, `consume` waits for all of `limit`.
+            messages = self._consumer.consume(limit, 0)
+            if not messages and timeout > 0 and (first := self._consumer.poll(timeout)) is not None:
+                messages = [first, *self._consumer.consume(limit - 1, 0)] if limit > 1 else [first]
+        except KafkaException as error:
+            raise self._link.translate(error.args[0], "read") from None
+        if any(map(Message.error, messages)):
+            messages = [message for message in messages if self._is_record(message)]
+        if not messages:
+            self._failure = self._failure or self._link.refusal()
+            self._raise_failure()
+            return []
+        fetched = [_unpack(partition, run) for partition, run in _runs(messages)]
+        for run in fetched:
+            self._positions[run.partition] = run.offsets[-1] + 1
+        return fetched
+
+    def positions(self, partitions: Collection[Partition]) -> dict[Partition, int]:
+        positions = {partition: self._positions[partition] for partition in partitions}
+        if active := self._active(partitions):
+            with self._translating("find the position"):
+                found = self._consumer.position([TopicPartition(*partition) for partition in active])
+            for partition, position in zip(active, found, strict=True):
+                # librdkafka's passes markers, but is negative until something has been read.
+                positions[partition] = max(positions[partition], position.offset)
+        return positions
+
+    def known_end(self, partition: Partition) -> int | None:
+        if partition not in self._positions:
+            return None
+        with suppress(KafkaException):
+            _, end = self._consumer.get_watermark_offsets(TopicPartition(*partition), cached=True)
+            return end if end >= 0 else None
+        return None
+
+    def close(self) -> None:
+        self._positions.clear()
+        with suppress(KafkaException):
+            self._consumer.close()
+
+    def _active(self, partitions: Collection[Partition]) -> list[Partition]:
+        return [p for p in dict.fromkeys(partitions) if p in self._positions and p not in self._paused]
+
+    def _start(self, partitions: Collection[Partition]) -> None:
+        if partitions:
+            with self._translating("assign partitions"):
+                self._consumer.incremental_assign([TopicPartition(*p, self._positions[p]) for p in partitions])
+
+    def _stop(self, partitions: Collection[Partition]) -> None:
+        if partitions:
+            with self._translating("unassign partitions"):
+                self._consumer.incremental_unassign([TopicPartition(*partition) for partition in partitions])
+            self._out_of_range.difference_update(partitions)
+
+    @contextmanager
+    def _translating(self, doing: str) -> Iterator[None]:
+        try:
+            yield
+        except KafkaException as error:
+            raise self._link.translate(error.args[0], doing) from None
+
+    def _is_record(self, message: Message) -> bool:
+        """Keeps an error for the next read, so that the records beside it are not lost."""
+        error = message.error()
+        if error is None:
+            return True
+        code, topic = error.code(), message.topic() or ""
+        if code == KafkaError._AUTO_OFFSET_RESET:
+            self._out_of_range.update(self._active([Partition(topic, message.partition() or 0)]))
+        elif code in MISSING:
+            if any(partition.topic == topic for partition in self._positions):
+                self._failure = missing_topic(topic)
+        elif code not in TRANSIENT and code != KafkaError.GROUP_AUTHORIZATION_FAILED:
+            self._failure = self._link.translate(error, f"read topic {topic!r}")
+        return False
+
+    def _raise_failure(self) -> None:
+        if self._out_of_range:
+            raise OutOfRangeError(*min(self._out_of_range))
+        failure, self._failure = self._failure, None
+        if isinstance(failure, RejectedError):
+            raise failure
+
+
+def _runs(messages: list[Message]) -> Iterator[tuple[Partition, list[Message]]]:
+    topics: list[Any] = list(map(Message.topic, messages))
+    numbers: list[Any] = list(map(Message.partition, messages))
+    if numbers.count(numbers[0]) == topics.count(topics[0]) == len(messages):
+        yield Partition(topics[0], numbers[0]), messages
+        return
+    start = 0
+    for partition, run in groupby(zip(topics, numbers, strict=True)):
+        end = start + len(list(run))
+        yield Partition(*partition), messages[start:end]
+        start = end
+
+
+def _unpack(partition: Partition, messages: list[Message]) -> Fetched:
+    offsets: list[Any] = list(map(Message.offset, messages))
+    records = Records(
+        list(map(Message.key, messages)),
+        list(map(Message.value, messages)),
+        list(map(_second, map(Message.timestamp, messages))),
+        list(map(_headers, messages)) if any(map(Message.headers, messages)) else None,
+    )
+    return Fetched(partition, offsets, records)
+
+
+def _headers(message: Message) -> Headers | None:
+    pairs: Any = message.headers()
+    return {name: value or b"" for name, value in pairs} if pairs else None

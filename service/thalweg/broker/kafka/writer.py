@@ -1,0 +1,270 @@
+"""A producer, with its errors sorted by the recovery that they need."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from itertools import repeat
+from operator import length_hint
+from typing import Any, Final
+
+from confluent_kafka import KafkaError, KafkaException, Message, Producer
+
+from thalweg.broker.errors import (
+    AbortError,
+    BrokerError,
+    RejectedError,
+    WriterLostError,
+    missing_topic,
+    refused_record,
+)
+from thalweg.broker.interface import GroupOffset, Member, Partition, Records
+from thalweg.broker.kafka.codes import ACL_NEEDED, MISSING, RECORD_FAULTS
+from thalweg.broker.kafka.link import Link
+from thalweg.broker.kafka.member import KafkaMember, to_kafka
+from thalweg.broker.limits import storable_timestamps
+
+_MESSAGE_OVERHEAD: Final = 250
+"""Roughly the bytes that librdkafka holds for a queued message, beyond its value."""
+_SMALLEST_QUEUE: Final = 2 * 2**20
+"""Room for the largest record that a broker takes by default."""
+_GRACE_SECONDS: Final = 2.0
+"""librdkafka looks for records that have timed out once a second."""
+_ANY_PARTITION: Final = -1
+
+
+class KafkaWriter:
+    def __init__(self, link: Link, buffer_bytes: int, transactional_id: str | None, timeout: float) -> None:
+        self._link = link
+        self._id = transactional_id
+        self._timeout = timeout
+        self._begun = False
+        self._widths: dict[str, int] = {}
+        self._failure: BrokerError | None = None
+        # The last record of each outcome, `None` being success. A dict's own method takes the reports, since
+        # confluent-kafka cannot report failures alone while also giving some offsets, and so no Python runs for them.
+        self._outcomes: dict[KafkaError | None, Message] = {}
+        self._tracked: list[tuple[KafkaError | None, Message]] = []
+
+        queue_bytes = min(max(buffer_bytes // 2, _SMALLEST_QUEUE), 2**30)
+        timeout_ms = max(round(timeout * 1000), 1000)
+        defaults = {
+            "queue.buffering.max.kbytes": queue_bytes // 1024,
+            "queue.buffering.max.messages": queue_bytes // _MESSAGE_OVERHEAD,
+            # The topic's own limit on a record decides. Batches stay well under the default one.
+            "message.max.bytes": min(queue_bytes, 10**9),
+            "batch.size": 2**19,
+            "linger.ms": 5,
+            "socket.timeout.ms": timeout_ms - 100,
+        }
+        fixed = {
+            "enable.idempotence": True,
+            "acks": "all",
+            "partitioner": "murmur2_random",
+            "message.timeout.ms": timeout_ms,
+            "on_delivery": self._outcomes.__setitem__,
+        }
+        if transactional_id is not None:
+            fixed |= {"transactional.id": transactional_id, "transaction.timeout.ms": timeout_ms}
+        self._client: Producer | None = link.open(Producer, "producer", defaults, fixed)
+        if transactional_id is not None:
+            self._start()
+
+    def _start(self) -> None:
+        try:
+            self._producer.init_transactions(max(self._timeout, 5.0))
+        except KafkaException as error:
+            self.close()
+            raise self._link.translate(error.args[0], f"start transactions as {self._id!r}") from None
+
+    @property
+    def _producer(self) -> Producer:
+        if self._client is None:
+            raise WriterLostError("the writer is closed")
+        return self._client
+
+    def begin(self) -> None:
+        if self._id is not None:
+            with self._translating("begin a transaction"):
+                self._producer.begin_transaction()
+            self._begun = True
+
+    def send(self, topic: str, records: Records, partition: int | None = None, *, track: bool = False) -> None:
+        count = len(records.keys)
+        if not count:
+            return
+        if topic not in self._widths:
+            self._look_up(topic)
+        if partition is not None and partition >= self._widths.get(topic, partition + 1):
+            del self._widths[topic]
+            raise RejectedError(f"topic {topic!r} has no partition {partition}")
+        callbacks: list[Callable[[KafkaError | None, Message], None] | None] = [None] * count
+        if track:
+            tracked = self._tracked
+            callbacks[-1] = lambda error, message: tracked.append((error, message))
+        columns: list[list[Any]] = [records.values, records.keys, callbacks, storable_timestamps(records.timestamps)]
+        if records.headers is not None:
+            columns.append([list(headers.items()) if headers else None for headers in records.headers])
+        number = _ANY_PARTITION if partition is None else partition
+        while unsent := self._enqueue(topic, number, *columns):
+            columns = [column[-unsent:] for column in columns]
+            self._wait_for_room(topic)
+
+    def _enqueue(self, topic: str, partition: int, *columns: list[Any]) -> int:
+        """Queues records until the queue is full, and gives the number left over. The loop runs in C."""
+        produce: Callable[..., None] = self._producer.produce
+        values, keys, callbacks, *rest = columns
+        remaining = iter(values)
+        try:
+            deque(map(produce, repeat(topic), remaining, keys, repeat(partition), callbacks, repeat(None), *rest), 0)
+        except BufferError:
+            return length_hint(remaining) + 1
+        except KafkaException as error:
+            # A transaction that has failed refuses records without saying why. The reports may.
+            with suppress(KafkaException):
+                self._producer.poll(0)
+            self._failure = self._undelivered() or self._send_error(error.args[0], topic)
+            raise self._failure from None
+        return 0
+
+    def _wait_for_room(self, topic: str) -> None:
+        producer = self._producer
+        if not len(producer):
+            self._failure = RejectedError(f"a record for topic {topic!r} is too large for the buffer: raise --memory")
+            raise self._failure
+        deadline = time.monotonic() + self._timeout + _GRACE_SECONDS
+        with self._translating("send records"):
+            while not producer.poll(0.05) and len(producer):
+                if time.monotonic() > deadline:
+                    raise WriterLostError("records were neither stored nor refused in time")
+        self._raise_undelivered()
+
+    def _look_up(self, topic: str) -> None:
+        """Finds the topic's leaders now. librdkafka would take up to a second, or 30 to see that it is missing."""
+        deadline = time.monotonic() + 1.0
+        while self._link.health.down_since is None:
+            try:
+                found = self._producer.list_topics(topic, 1.0).topics[topic]
+            except KafkaException:
+                return
+            if found.error is None:
+                self._widths[topic] = len(found.partitions)
+                return
+            if found.error.code() not in MISSING or time.monotonic() > deadline:
+                if isinstance(error := self._delivery_error(found.error, topic), RejectedError):
+                    raise error
+                return
+            # News of a topic reaches some brokers a moment after others.
+            time.sleep(0.1)
+
+    def flush(self) -> dict[Partition, int]:
+        self._flush()
+        offsets = {Partition(m.topic() or "", m.partition() or 0): m.offset() for _, m in self._tracked}
+        self._tracked.clear()
+        known = {partition: offset for partition, offset in offsets.items() if offset is not None and offset >= 0}
+        if len(known) < len(offsets):
+            # The broker gives no offset for a batch that it recognises as a retry of an older one.
+            self._failure = AbortError("the broker did not say where a record was stored")
+            raise self._failure
+        return known
+
+    def _flush(self) -> None:
+        self._raise_undelivered()
+        with self._translating("store records"):
+            left = self._producer.flush(self._timeout + _GRACE_SECONDS)
+        self._raise_undelivered()
+        if left:
+            self._link.health.suspect.set()
+            raise WriterLostError(f"{left} records were neither stored nor refused in time")
+
+    def send_offsets(self, offsets: Mapping[Partition, GroupOffset], member: Member) -> None:
+        assert isinstance(member, KafkaMember)
+        positions = to_kafka(offsets)
+        try:
+            with self._translating(f"commit offsets for group {member.group!r}"):
+                self._producer.send_offsets_to_transaction(positions, member.metadata(), self._timeout)
+        except AbortError as error:
+            self._failure = error
+            raise
+
+    def commit(self) -> None:
+        self._flush()
+        if self._id is not None:
+            # With a time-out, so that an outage cannot hold up a stop. Calling again resumes the same commit.
+            with self._translating("commit a transaction"):
+                self._producer.commit_transaction(self._timeout)
+        self._begun = False
+        self._tracked.clear()
+
+    def abort(self) -> None:
+        with self._translating("abort a transaction"):
+            if self._begun:
+                self._producer.abort_transaction(self._timeout)
+            elif self._id is None:
+                self._producer.purge(in_flight=False)
+                if self._producer.flush(self._timeout + _GRACE_SECONDS):
+                    raise WriterLostError("records were neither stored nor refused in time")
+        self._begun = False
+        self._failure = None
+        self._outcomes.clear()
+        self._tracked.clear()
+
+    def close(self) -> None:
+        producer, self._client = self._client, None
+        if producer is not None:
+            with suppress(KafkaException):
+                producer.purge()
+                if not producer.flush(0.5):
+                    producer.close()
+
+    @contextmanager
+    def _translating(self, doing: str) -> Iterator[None]:
+        try:
+            yield
+        except KafkaException as exception:
+            error = exception.args[0]
+            failure = self._transaction_error(error, doing)
+            if isinstance(failure, AbortError) and isinstance(cause := self._undelivered(), RejectedError):
+                failure = cause
+            raise failure from None
+
+    def _transaction_error(self, error: KafkaError, doing: str) -> BrokerError:
+        """Goes by the error's flags and not its code, except where repeating can never help."""
+        text = f"could not {doing}: {self._link.health.describe(error)}"
+        if error.code() in ACL_NEEDED or error.code() in RECORD_FAULTS:
+            return self._link.translate(error, doing)
+        if error.txn_requires_abort():
+            return AbortError(text)
+        if error.retriable():
+            return self._link.translate(error, doing)
+        return WriterLostError(text)
+
+    def _send_error(self, error: KafkaError, topic: str) -> BrokerError:
+        if error.code() == KafkaError._FATAL or (error.code() == KafkaError._STATE and not self._begun):
+            return WriterLostError(f"could not write to topic {topic!r}: {self._link.health.describe(error)}")
+        return self._delivery_error(error, topic)
+
+    def _delivery_error(self, error: KafkaError, topic: str) -> BrokerError:
+        code = error.code()
+        if code in RECORD_FAULTS:
+            return refused_record(topic, RECORD_FAULTS[code])
+        if code in MISSING:
+            return missing_topic(topic)
+        if code in ACL_NEEDED or code == KafkaError.TOPIC_EXCEPTION:
+            return self._link.translate(error, f"write to topic {topic!r}")
+        if code == KafkaError._MSG_TIMED_OUT:
+            self._link.health.suspect.set()
+        text = f"a record for topic {topic!r} was not stored: {self._link.health.describe(error)}"
+        return self._link.refusal() or AbortError(text)
+
+    def _undelivered(self) -> BrokerError | None:
+        if self._failure is None:
+            reports = [*self._outcomes.items(), *self._tracked]
+            failures = [self._delivery_error(error, m.topic() or "") for error, m in reports if error is not None]
+            # One refusal fails the records behind it too. It is the cause, so it is the one to tell.
+            self._failure = max(failures, key=lambda failure: isinstance(failure, RejectedError), default=None)
+        return self._failure
+
+    def _raise_undelivered(self) -> None:
+        if (failure := self._undelivered()) is not None:
+            raise failure
