@@ -1,10 +1,10 @@
 """Fixtures for every area: a real broker, and names that no other test uses."""
 
-import os
 import uuid
-from types import SimpleNamespace
 
 import pytest
+
+from thalweg.testing.fixtures import kafka  # noqa: F401
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -12,11 +12,6 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "kafka" in item.fixturenames:
             item.add_marker(pytest.mark.broker)
-
-
-@pytest.fixture(scope="session")
-def kafka():
-    return SimpleNamespace(address=os.environ["THALWEG_TEST_BROKERS"])
 
 
 @pytest.fixture

@@ -1,0 +1,5 @@
+"""Tools for testing a topology: in memory, or against a real broker."""
+
+from thalweg.testing.kafka import LocalKafka
+
+__all__ = ["LocalKafka"]

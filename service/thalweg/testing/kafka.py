@@ -1,0 +1,185 @@
+"""A real Apache Kafka on this machine, for tests and the demo."""
+
+import socket
+import tempfile
+import time
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import Final, Protocol, Self
+
+from thalweg.broker.errors import UnavailableError
+from thalweg.core.errors import ThalwegError
+from thalweg.testing.kafka_node import Node, find_java
+from thalweg.testing.maven import NoBrokerError, fetch_jars
+
+__all__ = ["KAFKA_VERSION", "LocalKafka", "NoBrokerError", "RunningBroker", "free_ports", "kafka_jars", "real_broker"]
+
+KAFKA_VERSION: Final = "4.4.0"
+
+_START_SECONDS: Final = 180.0
+_QUICK: Final = {
+    "auto.create.topics.enable": "false",
+    "offsets.topic.num.partitions": "2",
+    "transaction.state.log.num.partitions": "2",
+    "group.initial.rebalance.delay.ms": "0",
+    "group.min.session.timeout.ms": "1000",
+    "transaction.abort.timed.out.transaction.cleanup.interval.ms": "1000",
+    "log.cleaner.dedupe.buffer.size": str(8 * 2**20),
+    # A node that was killed may not register again until its session is over.
+    "broker.heartbeat.interval.ms": "500",
+    "broker.session.timeout.ms": "6000",
+}
+
+
+class RunningBroker(Protocol):
+    @property
+    def address(self) -> str:
+        """What to give to `--brokers`."""
+
+    @property
+    def version(self) -> str:
+        """Such as "Apache Kafka 4.4.0"."""
+
+
+@contextmanager
+def real_broker() -> Iterator[RunningBroker]:
+    """Runs Kafka by whatever means this machine has. `NoBrokerError` if it has none."""
+    with LocalKafka() as kafka:
+        yield kafka
+
+
+def kafka_jars() -> Path:
+    return fetch_jars([f"org.apache.kafka:kafka_2.13:{KAFKA_VERSION}", "org.slf4j:slf4j-simple:1.7.36"])
+
+
+def free_ports(count: int) -> list[int]:
+    with ExitStack() as stack:
+        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+
+
+class LocalKafka:
+    """Apache Kafka from its jars, on free loopback ports, with its data in a temporary directory. Needs Java and Maven.
+
+    `properties` are added to each broker's own. With several `nodes`, topics have up to three replicas by default.
+    `listeners` maps the names of further listeners to their security protocols; see `address_of`.
+    """
+
+    def __init__(
+        self,
+        properties: Mapping[str, str] | None = None,
+        *,
+        nodes: int = 1,
+        listeners: Mapping[str, str] | None = None,
+    ) -> None:
+        if nodes < 1:
+            raise ValueError("a cluster needs at least one node")
+        self._extra = dict(properties or {})
+        self._size = nodes
+        self._protocols = {"PLAINTEXT": "PLAINTEXT", "CONTROLLER": "PLAINTEXT", **(listeners or {})}
+        self._ports: dict[str, list[int]] = {}
+        self._nodes: list[Node] = []
+        self._cleanup = ExitStack()
+
+    @property
+    def address(self) -> str:
+        return self.address_of("PLAINTEXT")
+
+    def address_of(self, listener: str) -> str:
+        if not self._ports:
+            raise ThalwegError("this LocalKafka has not been started: use it in a `with` block")
+        return ",".join(f"127.0.0.1:{port}" for port in self._ports[listener])
+
+    @property
+    def version(self) -> str:
+        jar = next(kafka_jars().glob("kafka_2.*.jar"))
+        return f"Apache Kafka {jar.stem.partition('-')[2]}"
+
+    @property
+    def pids(self) -> list[int]:
+        """The process ids of the nodes that are running."""
+        return [node.pid for node in self._nodes if node.pid is not None]
+
+    def start(self) -> None:
+        if self._nodes:
+            raise ThalwegError("this LocalKafka is running already")
+        find_java()
+        jars = kafka_jars()
+        ports = iter(free_ports(self._size * len(self._protocols)))
+        self._ports = {name: [next(ports) for _ in range(self._size)] for name in self._protocols}
+        cluster_id = uuid.uuid4().hex[:21] + "A"
+        with ExitStack() as cleanup:
+            directory = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="thalweg-kafka-")))
+            cleanup.callback(self._nodes.clear)
+            for index in range(self._size):
+                node = Node(directory / str(index), jars, self._properties(index))
+                cleanup.callback(node.kill)
+                node.format(cluster_id)
+                self._nodes.append(node)
+            self.restart()
+            self._cleanup = cleanup.pop_all()
+
+    def stop(self) -> None:
+        """Ends every node, and deletes the data."""
+        self._cleanup.close()
+
+    def kill(self, node: int | None = None) -> None:
+        """Ends a node, or all of them, with SIGKILL. Nodes are numbered from 0, which is also their broker id."""
+        for index in self._chosen(node):
+            self._nodes[index].kill()
+
+    def restart(self, node: int | None = None) -> None:
+        """Starts a node, or all, on the same data and ports. Waits until they serve, if enough run for a quorum."""
+        self.kill(node)
+        for index in self._chosen(node):
+            self._nodes[index].start()
+        if len(self.pids) > self._size // 2:
+            for index in self._chosen(node):
+                self._wait_until_serving(index)
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def _chosen(self, node: int | None) -> list[int]:
+        return list(range(len(self._nodes))) if node is None else [node]
+
+    def _properties(self, index: int) -> dict[str, str]:
+        listeners = {name: f"{name}://127.0.0.1:{ports[index]}" for name, ports in self._ports.items()}
+        voters = (f"{node}@127.0.0.1:{port}" for node, port in enumerate(self._ports["CONTROLLER"]))
+        replicas, in_sync = str(min(self._size, 3)), str(2 if self._size >= 3 else 1)
+        return {
+            "process.roles": "broker,controller",
+            "node.id": str(index),
+            "controller.quorum.voters": ",".join(voters),
+            "controller.listener.names": "CONTROLLER",
+            "inter.broker.listener.name": "PLAINTEXT",
+            "listeners": ",".join(listeners.values()),
+            "listener.security.protocol.map": ",".join(f"{name}:{kind}" for name, kind in self._protocols.items()),
+            "default.replication.factor": replicas,
+            "min.insync.replicas": in_sync,
+            "offsets.topic.replication.factor": replicas,
+            "transaction.state.log.replication.factor": replicas,
+            "transaction.state.log.min.isr": in_sync,
+            "share.coordinator.state.topic.replication.factor": replicas,
+            "share.coordinator.state.topic.min.isr": in_sync,
+            **_QUICK,
+            **self._extra,
+        }
+
+    def _wait_until_serving(self, index: int) -> None:
+        from thalweg.broker.kafka import KafkaBroker
+
+        node, deadline = self._nodes[index], time.monotonic() + _START_SECONDS
+        with closing(KafkaBroker(f"127.0.0.1:{self._ports['PLAINTEXT'][index]}")) as broker:
+            while True:
+                node.require_alive()
+                try:
+                    return broker.check(1.0)
+                except UnavailableError:
+                    if time.monotonic() > deadline:
+                        raise ThalwegError(f"Kafka did not start in time. Its log ends:\n{node.log_tail()}") from None
