@@ -22,20 +22,23 @@ class Connection:
 
     @classmethod
     def from_flags(cls, address: str, pairs: Sequence[str], file: Path | None, registry_url: str | None) -> Connection:
-        from thalweg.broker.config import parse_overrides, read_properties
+        from thalweg.broker.config import load_overrides
 
-        return cls(address, {**(read_properties(file) if file else {}), **parse_overrides(pairs)}, registry_url)
+        return cls(address, load_overrides(pairs, file), registry_url)
 
     @contextmanager
-    def broker(self) -> Iterator[Broker]:
-        """A cluster that has just answered. The start is refused if it does not."""
+    def broker(self, app_name: str = "thalweg") -> Iterator[Broker]:
+        """A cluster that has just answered. The start is refused if it does not.
+
+        Its clients are named after the app, so that ACLs on that prefix cover them.
+        """
         from thalweg.broker.kafka import KafkaBroker
 
-        with closing(KafkaBroker(self.address, self.overrides)) as broker:
+        with closing(KafkaBroker(self.address, self.overrides, group=app_name)) as broker:
             try:
-                broker.topic_names(timeout=10.0)
+                broker.check()
             except (UnavailableError, RejectedError) as error:
-                raise RefusedError(f"cannot use Kafka at {self.address!r}: {error}") from None
+                raise RefusedError(str(error)) from None
             yield broker
 
     def registry(self) -> Registry | None:
