@@ -36,7 +36,7 @@ test-deploy: $(DEV)
 	tests/deploy/run.sh
 
 bench: java $(DEV)
-	$(BIN)/python -m benchmarks
+	$(BIN)/python -m benchmarks $(ARGS)
 
 java:
 	@command -v java >/dev/null || { echo "Kafka needs Java 17 or later, and there is no 'java' on PATH." \
