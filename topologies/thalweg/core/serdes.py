@@ -1,0 +1,213 @@
+"""From what a user writes after `key=`, `value=` or `serde=` to the codec that the engine uses."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from decimal import Decimal
+from types import NoneType, UnionType
+from typing import Any, Final, Generic, Literal, TypeAlias, TypeVar, Union, get_args, get_origin
+
+from typing_extensions import TypeForm
+
+from thalweg.core.codec import Codec, Place, Serde
+from thalweg.core.errors import BadRecordError, TopologyError
+from thalweg.core.typed import JsonCodec, JsonKeyCodec, PackCodec, TypedCodec, type_name
+
+T = TypeVar("T")
+
+Format: TypeAlias = type[T] | Serde[T]
+"""A type, or a serde for it. `str` is UTF-8, `bytes` is raw, and any other type is JSON."""
+
+
+@dataclass(frozen=True)
+class NoCodec:
+    """Stands where a codec cannot be had. That is an error only once a step must store or move the values."""
+
+    reason: str
+    """A sentence with the cause and the remedy."""
+
+
+MaybeCodec: TypeAlias = Codec[Any] | NoCodec
+
+
+class Json(Generic[T]):
+    """JSON for a type that is not a class, such as a union. Unknown fields are ignored."""
+
+    def __init__(self, of: TypeForm[T]) -> None:
+        self._codec: JsonCodec[T] = _typed(JsonCodec, of)
+
+    def encode(self, value: T, /) -> bytes:
+        return self._codec.encode(value)
+
+    def decode(self, data: bytes, /) -> T:
+        return self._codec.decode(data)
+
+    def __repr__(self) -> str:
+        return f"Json({type_name(self._codec.of)})"
+
+
+class _Plain(Codec[T]):
+    verbatim = True
+
+    def __init__(self, of: type[T], encode: Callable[[T], bytes], decode: Callable[[bytes], T]) -> None:
+        self.of, self.encode, self.decode = of, encode, decode
+
+    def describe(self) -> dict[str, Any]:
+        return {"format": "text" if self.of is str else "bytes"}
+
+    def __repr__(self) -> str:
+        return self.of.__name__
+
+
+TEXT: Final[Codec[str]] = _Plain(str, str.encode, bytes.decode)
+# Unlike `bytes`, this refuses an int, which `bytes` would turn into that many zeros.
+BYTES: Final[Codec[bytes]] = _Plain(bytes, bytes.__bytes__, bytes.__bytes__)
+NUMBER: Final[Codec[Any]] = PackCodec(int | float | Decimal)
+"""For sums and the like, whose type is known only once they run."""
+
+
+class UserCodec(Codec[T]):
+    """A user's own serde."""
+
+    def __init__(self, serde: Serde[T]) -> None:
+        self.serde = serde
+        self.decode = serde.decode
+        spell = serde.encode
+
+        def encode(value: T) -> bytes:
+            data = spell(value)
+            if not isinstance(data, bytes):
+                raise BadRecordError(f"{self!r}.encode returned {type(data).__name__}; it must return bytes")
+            return data
+
+        self.encode = encode
+
+    def describe(self) -> dict[str, Any]:
+        return {"format": "custom"}
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, UserCodec) or type(self.serde) is not type(other.serde):
+            return False
+        return self.serde == other.serde or getattr(self.serde, "__dict__", 0) == getattr(other.serde, "__dict__", 1)
+
+    def __hash__(self) -> int:
+        return hash(type(self.serde))
+
+    def __repr__(self) -> str:
+        return type(self.serde).__name__
+
+
+class Nullable(Codec[T]):
+    """The same bytes as `inner`, for values that may be null. It matters only as a part of a larger value."""
+
+    def __init__(self, inner: Codec[T]) -> None:
+        self.inner = inner
+        self.encode, self.decode, self.verbatim = inner.encode, inner.decode, inner.verbatim
+
+    def describe(self) -> dict[str, Any]:
+        return self.inner.describe()
+
+    def on_topic(self, place: Place) -> Serde[T]:
+        return self.inner.on_topic(place)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Nullable) and self.inner == other.inner
+
+    def __hash__(self) -> int:
+        return hash(self.inner)
+
+    def __repr__(self) -> str:
+        return f"{self.inner!r} or None"
+
+
+def codec_of(format: Any) -> Codec[Any]:
+    """The codec for a `Format`. A `Codec` is its own. Raises TopologyError."""
+    if isinstance(format, Codec):
+        return format
+    if isinstance(format, Json):
+        return format._codec
+    if format is str or format is bytes:
+        return TEXT if format is str else BYTES
+    if _is_type(format):
+        options = [option for option in get_args(format) if option is not NoneType]
+        if get_origin(format) in (Union, UnionType) and len(options) == 1:
+            return Nullable(codec_of(options[0]))
+        return _typed(JsonCodec, format)
+    if isinstance(format, Serde) and not isinstance(format, str | bytes):
+        return UserCodec(format)
+    raise TopologyError(
+        f"{format!r:.80} is neither a type nor a serde; give a type, or an object with encode and decode"
+    )
+
+
+def key_codec_of(format: Any) -> Codec[Any]:
+    """As `codec_of`, but equal keys give equal bytes."""
+    codec = not_null(codec_of(format))
+    return _typed(JsonKeyCodec, codec.of) if isinstance(codec, JsonCodec) else codec
+
+
+def stored_codec_of(format: Any, *, packed: bool = False) -> Codec[Any]:
+    """As `codec_of`, for values that a user's code makes and we keep: a type that is too vague to restore is refused.
+
+    With `packed`, a type means MessagePack, as it does for accumulators.
+    """
+    if _is_type(format):
+        _refuse_vague(format, format)
+        if packed and format is not str and format is not bytes:
+            return _typed(PackCodec, format)
+    return codec_of(format)
+
+
+def not_null(codec: Codec[T]) -> Codec[T]:
+    return codec.inner if isinstance(codec, Nullable) else codec
+
+
+def type_of(codec: Codec[Any]) -> Any:
+    """The type that a codec was made from, or `None` if it is a serde of the user's or Avro."""
+    if isinstance(codec, Nullable):
+        inner = type_of(codec.inner)
+        return None if inner is None else Union[inner, None]  # noqa: UP007 (not every type form has `|`)
+    return codec.of if isinstance(codec, TypedCodec | _Plain) else None
+
+
+def copier(codec: Codec[T]) -> Callable[[T], T] | None:
+    """A function that makes a copy which shares nothing, or `None` if the values cannot be changed anyway."""
+    codec = not_null(codec)
+    if isinstance(codec, _Plain) or (isinstance(codec, TypedCodec) and codec.immutable):
+        return None
+    encode, decode = codec.encode, codec.decode
+    return lambda value: decode(encode(value))
+
+
+C = TypeVar("C", bound=TypedCodec[Any])
+
+
+def _typed(kind: type[C], of: Any) -> C:
+    try:
+        return kind(of)
+    except TypeError as error:
+        remedy = "use another type, or a serde of your own"
+        if "union" in str(error).lower():
+            remedy = "make its classes msgspec Structs with tag=True, or use a serde of your own"
+        raise TopologyError(f"{type_name(of)} would not come back as it went in ({error}); {remedy}") from None
+
+
+def _is_type(format: object) -> bool:
+    if isinstance(format, type) and issubclass(format, Serde) and not issubclass(format, str | bytes):
+        if not hasattr(format, "__dataclass_fields__") and not hasattr(format, "__struct_fields__"):
+            raise TopologyError(f"{format.__name__} is a serde's class; give an instance, {format.__name__}()")
+    return isinstance(format, type) or get_origin(format) is not None or hasattr(format, "__supertype__")
+
+
+def _refuse_vague(whole: Any, part: Any) -> None:
+    origin, arguments = get_origin(part) or part, get_args(part)
+    bare = not arguments and (origin in (list, set, frozenset, tuple) or getattr(origin, "__parameters__", ()))
+    if bare or isinstance(part, TypeVar) or whole is Any:
+        raise TopologyError(
+            f"{type_name(whole)} would not come back as it went in, as it does not say what it holds; "
+            "spell that out, as in list[int]"
+        )
+    if origin is not Literal:
+        for argument in arguments:
+            _refuse_vague(whole, argument)

@@ -1,0 +1,222 @@
+"""Codecs made from a type, through msgspec: JSON, canonical JSON for keys, and MessagePack.
+
+msgspec's own functions are used bare where the type allows. A guard is put around them only for a type that could
+otherwise change silently on its way through.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable
+from datetime import UTC, datetime
+from decimal import MAX_PREC, Context, Decimal
+from itertools import accumulate
+from typing import Any, ClassVar, Final, TypeVar, get_origin
+
+import msgspec
+from msgspec import inspect as info
+
+from thalweg.core.codec import Codec
+from thalweg.core.errors import BadRecordError
+from thalweg.core.shapes import is_mutable, is_recursive, parts_of, shape_of
+from thalweg.core.values import Windowed
+
+T = TypeVar("T")
+
+MAX_DEPTH: Final = 200
+"""How deep JSON may nest. Python's own limit is higher, but depends on how deep the stack already is."""
+
+_JSON_STRING: Final = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+_NOT_BRACKETS: Final = bytes(set(range(256)) - set(b"[]{}"))
+_DEPTH_CHANGE: Final = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
+_ON_TIME: Final = b',"timing":"on-time"}'
+_JSON_FOLLOWS: Final = b"\xc1"
+"""The one byte that MessagePack never uses."""
+
+
+def type_name(of: object) -> str:
+    return of.__name__ if isinstance(of, type) else re.sub(r"[\w.<>]+\.(?=\w)", "", repr(of))
+
+
+class TypedCodec(Codec[T]):
+    """Raises TypeError, with the reason, for a type that msgspec cannot read back."""
+
+    format: ClassVar[str]
+
+    def __init__(self, of: Any) -> None:
+        self.of = of
+        try:
+            self._root = info.type_info(of)
+        except NameError as error:
+            raise TypeError(f"{error}; define the classes that it refers to at the top level of a module") from None
+        self._parts = parts_of(self._root)
+        for part in self._parts:
+            if isinstance(part, info.CustomType):
+                raise TypeError(
+                    f"{type_name(part.cls)} is not a dataclass, a msgspec Struct or a plain type such as list[int]"
+                )
+        self.immutable = not any(map(is_mutable, self._parts))
+
+    def describe(self) -> dict[str, Any]:
+        return {"format": self.format, "shape": shape_of(self._root)}
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, TypedCodec) and (self.format, self.of) == (other.format, other.of)
+
+    def __hash__(self) -> int:
+        return hash(self.format)
+
+    def __repr__(self) -> str:
+        return f"{type_name(self.of)} as {self.format}"
+
+    def _holds(self, *kinds: type[info.Type]) -> bool:
+        return any(isinstance(part, kinds) for part in self._parts)
+
+
+class JsonCodec(TypedCodec[T]):
+    format = "json"
+
+    def __init__(self, of: Any) -> None:
+        super().__init__(of)
+        encode: Callable[[Any], bytes] = msgspec.json.Encoder().encode
+        decode: Callable[[bytes], Any] = msgspec.json.Decoder(of).decode
+        if self._holds(info.FloatType, info.AnyType):
+            encode = _finite_only(encode)
+        if self._holds(info.AnyType) or is_recursive(self._root):
+            encode, decode = _depth_limited(encode, decode)
+        self.encode = self._without_default_timing(encode)
+        self.decode = decode
+
+    def _without_default_timing(self, encode: Callable[[Any], bytes]) -> Callable[[Any], bytes]:
+        if not any(map(_is_windowed, self._parts)):
+            return encode
+        names = {
+            field.encode_name for part in self._parts if not _is_windowed(part) for field in getattr(part, "fields", ())
+        }
+        texts = (info.AnyType, info.StrType, info.LiteralType, info.EnumType, info.UnionType)
+        open_ended = self._holds(info.AnyType) or any(
+            isinstance(part, info.DictType) and isinstance(part.value_type, texts) for part in self._parts
+        )
+        if "timing" not in names and not open_ended:
+            return lambda value: encode(value).replace(_ON_TIME, b"}")
+        if not _is_windowed(self._root):
+            return encode
+
+        # The user's own data may end in the same words, so only the outermost window can be told from it.
+        def encode_window(value: Any) -> bytes:
+            data = encode(value)
+            return data[: -len(_ON_TIME)] + b"}" if data.endswith(_ON_TIME) else data
+
+        return encode_window
+
+
+class JsonKeyCodec(JsonCodec[T]):
+    """JSON in which equal keys have one spelling. It refuses a key of another type, such as 1.5 or True for an int."""
+
+    def __init__(self, of: Any) -> None:
+        super().__init__(of)
+        spell, decode = self.encode, self.decode
+        for part in self._parts:
+            if isinstance(part, info.DictType) and not isinstance(part.key_type, info.StrType | info.AnyType):
+                raise TypeError("a dict inside a key must have str keys; use a tuple or a dataclass")
+        many_spellings = (info.AnyType, info.FloatType, info.DecimalType, info.DateTimeType, info.DictType)
+        if not self._holds(*many_spellings, info.TypedDictType, info.SetType, info.FrozenSetType):
+            self.encode = lambda key: spell(decode(spell(key)))
+            return
+        mixed_numbers = self._holds(info.AnyType) or any(
+            isinstance(part, info.UnionType) and {info.IntType, info.FloatType} <= set(map(type, part.types))
+            for part in self._parts
+        )
+
+        def encode(key: Any) -> bytes:
+            plain = msgspec.to_builtins(decode(spell(key)), builtin_types=(datetime, Decimal), order="deterministic")
+            return msgspec.json.encode(_canonical(plain, mixed_numbers))
+
+        self.encode = encode
+
+
+class PackCodec(TypedCodec[T]):
+    """MessagePack. A value with an int that needs over 64 bits is the byte 0xC1 and then JSON."""
+
+    format = "msgpack"
+
+    def __init__(self, of: Any) -> None:
+        super().__init__(of)
+        pack = msgspec.msgpack.Encoder().encode
+        unpack = msgspec.msgpack.Decoder(of).decode
+        keeps_offsets = self._holds(info.DateTimeType)
+
+        def encode(value: Any) -> bytes:
+            try:
+                # MessagePack's own timestamps would move every datetime to UTC; text keeps its offset.
+                return pack(msgspec.to_builtins(value, builtin_types=(bytes, bytearray)) if keeps_offsets else value)
+            except OverflowError:
+                return _JSON_FOLLOWS + _finite_only(msgspec.json.encode)(value)
+
+        def decode(data: bytes) -> Any:
+            return msgspec.json.decode(data[1:], type=of) if data[:1] == _JSON_FOLLOWS else unpack(data)
+
+        self.encode = encode if keeps_offsets or self._holds(info.IntType, info.AnyType) else pack
+        self.decode = decode if self._holds(info.IntType, info.AnyType) else unpack
+
+
+def _is_windowed(part: info.Type) -> bool:
+    return isinstance(part, info.DataclassType) and (get_origin(part.cls) or part.cls) is Windowed
+
+
+def _finite_only(encode: Callable[[Any], bytes]) -> Callable[[Any], bytes]:
+    def encode_finite(value: Any) -> bytes:
+        data = encode(value)
+        if b"null" in data:
+            waiting = [msgspec.to_builtins(value)]
+            for item in waiting:
+                kind = type(item)
+                if kind is dict:
+                    waiting += item.values()
+                elif kind is list or kind is tuple:
+                    waiting += item
+                elif kind is float and not math.isfinite(item):
+                    raise BadRecordError(f"JSON has no way to write {item}; filter it out, or replace it with None")
+        return data
+
+    return encode_finite
+
+
+def _depth_limited(
+    encode: Callable[[Any], bytes], decode: Callable[[bytes], Any]
+) -> tuple[Callable[[Any], bytes], Callable[[bytes], Any]]:
+    def encode_shallow(value: Any) -> bytes:
+        data = encode(value)
+        if len(data) > MAX_DEPTH:
+            _check_depth(data)
+        return data
+
+    def decode_shallow(data: bytes) -> Any:
+        if len(data) > MAX_DEPTH:
+            _check_depth(data)
+        return decode(data)
+
+    return encode_shallow, decode_shallow
+
+
+def _check_depth(data: bytes) -> None:
+    if data.count(b"[") + data.count(b"{") > MAX_DEPTH:
+        brackets = _JSON_STRING.sub(b"", data).translate(None, _NOT_BRACKETS)
+        if any(map(MAX_DEPTH.__lt__, accumulate(map(_DEPTH_CHANGE.__getitem__, brackets)))):
+            raise BadRecordError(f"the JSON is nested more than {MAX_DEPTH} levels deep; flatten it, or use bytes")
+
+
+def _canonical(item: Any, mixed_numbers: bool) -> Any:
+    if isinstance(item, float):
+        return int(item) if mixed_numbers and item.is_integer() else item + 0.0  # -0.0 + 0.0 is 0.0
+    if isinstance(item, Decimal):
+        shortest = item.normalize(Context(prec=MAX_PREC)) if item else Decimal(0)
+        return f"{shortest:f}" if abs(shortest.adjusted()) < 100 else str(shortest)
+    if isinstance(item, datetime):
+        return item.astimezone(UTC) if item.tzinfo else item
+    if isinstance(item, dict):
+        return {name: _canonical(part, mixed_numbers) for name, part in item.items()}
+    if isinstance(item, list | tuple):
+        return [_canonical(part, mixed_numbers) for part in item]
+    return item

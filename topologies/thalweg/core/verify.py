@@ -1,0 +1,84 @@
+"""Round-trip checks, with which a test finds a wrong `.typed` or annotation before state is written under it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Set
+from contextvars import ContextVar
+from dataclasses import fields, is_dataclass
+from typing import Any, Final, TypeVar
+
+import msgspec
+
+from thalweg.core.codec import Codec, Place, Serde
+from thalweg.core.errors import BadRecordError, OutageError, ThalwegError
+
+T = TypeVar("T")
+
+VERIFY: Final = ContextVar("thalweg.verify", default=False)
+"""Set by the test driver while it builds and runs operators."""
+
+
+class RoundTripError(ThalwegError):
+    """A value does not fit the type declared for it. That is a fault in the code, so no error policy skips it."""
+
+
+def checked(codec: Codec[T]) -> Codec[T]:
+    """The same codec, but `encode` decodes its result again and raises `RoundTripError` if that differs."""
+    return codec if isinstance(codec, _Checked) else _Checked(codec)
+
+
+def verified(codec: Codec[T]) -> Codec[T]:
+    """`checked(codec)` under the test driver, else `codec`. For operators that encode values themselves."""
+    return checked(codec) if VERIFY.get() else codec
+
+
+class _Checked(Codec[T]):
+    def __init__(self, codec: Codec[T]) -> None:
+        self._codec = codec
+        self.encode, self.decode, self.verbatim = self._encode, codec.decode, codec.verbatim
+
+    def describe(self) -> dict[str, Any]:
+        return self._codec.describe()
+
+    def on_topic(self, place: Place) -> Serde[T]:
+        return self._codec.on_topic(place)
+
+    def _encode(self, value: T) -> bytes:
+        data = self._codec.encode(value)
+        try:
+            again = self._codec.decode(data)
+        except (BadRecordError, OutageError):
+            raise
+        except Exception as error:
+            raise self._error(value, f"cannot be read back ({error})") from error
+        if not _same(value, again):
+            raise self._error(value, f"comes back as {again!r:.200}")
+        return data
+
+    def _error(self, value: T, problem: str) -> RoundTripError:
+        return RoundTripError(
+            f"{value!r:.200} is stored as {self._codec!r}, and {problem}; "
+            "correct the type in .typed(...), the return annotation, the accumulator or the serde"
+        )
+
+
+def _same(before: Any, after: Any) -> bool:
+    """Equality that allows for NaN, and for classes that define no `==`."""
+    if before == after or (before != before and after != after):
+        return True
+    if isinstance(before, Mapping) and isinstance(after, Mapping):
+        return before.keys() == after.keys() and all(_same(before[key], after[key]) for key in before)
+    if type(before) is not type(after) or isinstance(before, Set):
+        return False
+    if isinstance(before, list | tuple):
+        return len(before) == len(after) and all(map(_same, before, after))
+    if isinstance(before, msgspec.Struct):
+        names = list(before.__struct_fields__)
+    elif is_dataclass(before):
+        names = [field.name for field in fields(before)]
+    elif type(before).__eq__ is object.__eq__:
+        slots = [name for name in getattr(before, "__slots__", ()) if hasattr(before, name)]
+        names = [*getattr(before, "__dict__", ()), *slots]
+    else:
+        return False
+    return all(_same(getattr(before, name), getattr(after, name, None)) for name in names)

@@ -1,0 +1,47 @@
+"""All that is needed to write a topology. Only the names here are public."""
+
+from thalweg.core.codec import Serde
+from thalweg.core.errors import TopologyError
+from thalweg.core.policies import DeadLetter, Fail, Skip
+from thalweg.core.serdes import Format, Json
+from thalweg.core.time import Time
+from thalweg.core.values import Origin, Record, Stats, Windowed
+from thalweg.dsl.durations import days, hours, milliseconds, minutes, seconds
+from thalweg.dsl.groups import Groups
+from thalweg.dsl.sources import SourceOptions
+from thalweg.dsl.store import Store
+from thalweg.dsl.stream import Stream, WithLate
+from thalweg.dsl.table import GlobalTable, Table
+from thalweg.dsl.topic import Sink, Topic
+from thalweg.dsl.topology import Resource, Topology
+
+__all__ = [
+    "DeadLetter",
+    "Fail",
+    "Format",
+    "GlobalTable",
+    "Groups",
+    "Json",
+    "Origin",
+    "Record",
+    "Resource",
+    "Serde",
+    "Sink",
+    "Skip",
+    "SourceOptions",
+    "Stats",
+    "Store",
+    "Stream",
+    "Table",
+    "Time",
+    "Topic",
+    "Topology",
+    "TopologyError",
+    "Windowed",
+    "WithLate",
+    "days",
+    "hours",
+    "milliseconds",
+    "minutes",
+    "seconds",
+]

@@ -1,0 +1,49 @@
+"""Streams that fork and meet again.
+
+Operators take a batch at a time, so one arm of a fork would deliver a whole batch before the other began. Where that
+could be seen, the plan cuts batches above the fork until no key is twice in one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from thalweg.dsl.graph import Flow
+from thalweg.operators.plan import Edge, Shuffle, Source, Step
+from thalweg.operators.stateless import DistinctKeys
+
+
+def upstream(edge: Edge) -> list[Edge]:
+    """`edge`, and each edge whose rows can reach it without leaving the slot."""
+    found = [edge]
+    for below in found:
+        if not is_entry(below):
+            found += [above for above in dict.fromkeys(below.step.timed_inputs) if above not in found]
+    return found
+
+
+def is_entry(edge: Edge) -> bool:
+    return isinstance(edge.step.role, Source | Shuffle)
+
+
+def keep_key_order(flow: Flow, others: Iterable[Edge]) -> None:
+    """Makes each key's rows reach a step that reads `flow` and `others` as they would one record at a time."""
+    shared = set(upstream(flow.edge)) & {edge for other in others for edge in upstream(other)}
+    # Below `with_key`, keys are objects that may have no hash.
+    flow.graph.forks.update(edge for edge in shared if all(above.step.kind != "with-key" for above in upstream(edge)))
+
+
+def with_cuts(steps: Sequence[Step], forks: set[Edge]) -> tuple[Step, ...]:
+    """The steps, with one that cuts batches on each edge of `forks`."""
+    result: list[Step] = []
+    renewed: dict[Step, Step] = {}
+    cuts: dict[Edge, Edge] = {}
+    for step in steps:
+        inputs = tuple(cuts.get(edge) or Edge(renewed[edge.step], edge.output) for edge in step.inputs)
+        renewed[step] = step if inputs == step.inputs else replace(step, inputs=inputs)
+        result.append(renewed[step])
+        for output in sorted(edge.output for edge in forks if edge.step is step):
+            result.append(Step("keep-key-order", step.site, DistinctKeys, (Edge(renewed[step], output),)))
+            cuts[Edge(step, output)] = Edge(result[-1])
+    return tuple(result)

@@ -1,0 +1,42 @@
+"""Handles on state that can be queried by key."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+from thalweg.core.errors import TopologyError
+from thalweg.dsl.graph import Graph
+
+K = TypeVar("K")
+R = TypeVar("R")
+R_co = TypeVar("R_co", covariant=True)
+
+
+class Store(Generic[K, R_co]):
+    """What `Topology.expose` and `Driver.query` read: a key gives an `R`."""
+
+    # Every subclass sets both. A view has no name.
+    _graph: Graph
+    _store_name: str | None
+
+    def _answer(self, ask: Callable[[str], Any]) -> Any:
+        return ask(str(self._store_name))
+
+
+def store_handle(graph: Graph, name: str) -> Store[Any, Any]:
+    """A plain handle on a store that a step of `graph` declares. Internal."""
+    store: Store[Any, Any] = Store()
+    store._graph, store._store_name = graph, name
+    return store
+
+
+def answer(store: Store[Any, R], ask: Callable[[str], Any]) -> R:
+    """What `store` holds for one key. `ask` gives that key's answer from the store of a given name. Internal.
+
+    A view asks each table that it is made from.
+    """
+    if not isinstance(store, Store):
+        raise TopologyError(f"{store!r:.80} cannot be queried; give a table, a window's results or a processor's store")
+    result: R = store._answer(ask)
+    return result

@@ -1,0 +1,284 @@
+"""Streams of records, and every step that starts from one."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from dataclasses import replace
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, Final, Generic, Literal, TypeVar
+
+from thalweg.core.codec import Serde
+from thalweg.core.composites import record_of, union_of
+from thalweg.core.serdes import Format, NoCodec, key_codec_of, stored_codec_of
+from thalweg.core.values import N, Record
+from thalweg.dsl import sinks, tabulate
+from thalweg.dsl.forks import keep_key_order
+from thalweg.dsl.graph import (
+    Flow,
+    blaming,
+    check_name,
+    duration,
+    label,
+    mistake,
+    need_functions,
+    user_site,
+    whole_number,
+)
+from thalweg.dsl.inference import declared_codec, result_codec
+from thalweg.dsl.table import GlobalTable, Table, join_stream, look_up
+from thalweg.dsl.topic import Sink
+from thalweg.operators import stateless
+from thalweg.operators.calls import Calls, MapAsync
+from thalweg.operators.operator import Operator, StepContext
+from thalweg.operators.plan import Shuffle
+
+if TYPE_CHECKING:
+    # These build on Stream, so the methods that need them import them when they are called.
+    from thalweg.dsl.joins import AsOf, Near
+    from thalweg.dsl.patterns import Pattern
+    from thalweg.dsl.processor import Processed, Processor
+    from thalweg.dsl.windows import Count, Hopping, Session, Sliding, Tumbling, Windows
+
+K = TypeVar("K")
+J = TypeVar("J")
+U = TypeVar("U")
+R = TypeVar("R")
+A = TypeVar("A")
+V_co = TypeVar("V_co", covariant=True)
+L_co = TypeVar("L_co", covariant=True)
+
+_FIVE_SECONDS: Final = timedelta(seconds=5)
+
+
+class Stream(Generic[K, V_co]):
+    """Records with keys of `K` and values of `V`. A function given to a step must leave its arguments unchanged."""
+
+    def __init__(self, flow: Flow) -> None:
+        self._flow = flow
+
+    def map(self, fn: Callable[[V_co], U]) -> Stream[K, U]:
+        return Stream(self._calling("map", stateless.Map, fn, value=result_codec(fn)))
+
+    def flat_map(self, fn: Callable[[V_co], Iterable[U]]) -> Stream[K, U]:
+        return Stream(self._calling("flat-map", stateless.FlatMap, fn, value=result_codec(fn, "items")))
+
+    def filter(self, test: Callable[[V_co], bool]) -> Stream[K, V_co]:
+        return Stream(self._calling("filter", stateless.Filter, test))
+
+    def of_type(self, cls: type[U]) -> Stream[K, U]:
+        """Keeps the values that are instances of `cls`."""
+        try:
+            isinstance(None, cls)
+        except TypeError:
+            raise mistake("of-type", f"isinstance cannot test for {cls!r:.80}; give a class") from None
+        flow = self._flow
+        value = declared_codec(cls) if isinstance(flow.value, NoCodec) else flow.value
+        return Stream(flow.after(flow.add("of-type", lambda ctx: stateless.OfType(ctx, cls)), value=value))
+
+    def branch(self, test: Callable[[V_co], bool]) -> tuple[Stream[K, V_co], Stream[K, V_co]]:
+        """The records that pass the test, and the rest."""
+        passed = self._calling("branch", stateless.Branch, test)
+        return Stream(passed), Stream(passed.after(passed.edge.step, stateless.OTHERS))
+
+    def merge(self, other: Stream[K, U]) -> Stream[K, V_co | U]:
+        """The records of both streams, in the order in which they arrive."""
+        this, that = self._flow, flow_of(other, "merge")
+        key = this.key
+        if this.key != that.key:
+            key = NoCodec(f"the merge at {user_site()} mixes keys of different serdes; use group_by after it")
+            key = next((side.key for side in (this, that) if isinstance(side.key, NoCodec)), key)
+        keys = () if this.key == that.key else (this.key, that.key)
+        step = this.add("merge", lambda ctx: stateless.Merge(ctx, keys), others=[that])
+        keep_key_order(this, [that.edge])
+        value = union_of(this.value, that.value)
+        if isinstance(value, NoCodec):
+            value = NoCodec(f"the merge at {user_site()} leaves them with no serde: {value.reason}")
+        updates, changes = this.updates or that.updates, this.changes or that.changes
+        return Stream(this.after(step, key=key, value=value, updates=updates, ordered=False, changes=changes))
+
+    def peek(self, fn: Callable[[V_co], object]) -> Stream[K, V_co]:
+        """Calls `fn` for its effect. After a failure it may be called again for the same record."""
+        return Stream(self._calling("peek", stateless.Peek, fn))
+
+    def typed(self, value: Format[V_co]) -> Stream[K, V_co]:
+        """Gives the values a serde, which a later step needs if it stores or re-keys them."""
+        with blaming("typed"):
+            return Stream(replace(self._flow, value=stored_codec_of(value)))
+
+    def to(self, topic: Sink[K, V_co]) -> None:
+        """Writes each record to a topic. A null value is written as a tombstone."""
+        sinks.write(self._flow, topic)
+
+    def records(self) -> Stream[K, Record[K, V_co]]:
+        """Puts each record's key, timestamp, headers and origin into its value."""
+        flow = self._flow
+        step = flow.add("records", lambda ctx: stateless.Records(ctx, flow.key))
+        return Stream(flow.after(step, value=record_of(flow.key, flow.value)))
+
+    def with_headers(self, fn: Callable[[V_co], Mapping[str, bytes | None]]) -> Stream[K, V_co]:
+        """Sets the headers that `fn` gives, and keeps the rest. `None` removes one."""
+        return Stream(self._calling("with-headers", stateless.WithHeaders, fn))
+
+    def with_key(self, fn: Callable[[V_co], J]) -> Stream[J, V_co]:
+        """Gives each record a new key for a sink. It moves nothing, so no keyed step may follow: see `group_by`."""
+        key = NoCodec(f"with_key at {user_site()} changed the keys and moved nothing; use group_by there")
+        return Stream(self._calling("with-key", stateless.WithKey, fn, key=key))
+
+    def group_by(self, fn: Callable[[V_co], J], *, key: Format[J], name: str) -> Stream[J, V_co]:
+        """Gives each record a new key, and moves it to that key's partition through a repartition topic."""
+        what = label("group-by", name)
+        check_name(what, name)
+        need_functions(what, fn=fn)
+        value = self._flow.need_value(what)
+        with blaming(what):
+            new_key = key_codec_of(key)
+        encoded = self._flow.after(self._flow.add("rekey", lambda ctx: stateless.Rekey(ctx, fn, new_key, value)))
+        step = encoded.add("group-by", Shuffle(new_key, value), name=name)
+        return Stream(encoded.after(step, key=new_key, ordered=False))
+
+    def map_async(
+        self,
+        fn: Callable[[V_co], Awaitable[U]],
+        *,
+        concurrency: int = 100,
+        timeout: timedelta = _FIVE_SECONDS,
+        retries: int = 0,
+        fallback: Callable[[V_co, Exception], U] | None = None,
+    ) -> Stream[K, U]:
+        """Awaits `fn` for many records at once, and keeps their order. After a failure a call may be repeated.
+
+        `timeout` is for each try. When the last try has failed, `fallback` gives the result, if there is one.
+        """
+        what = "map-async"
+        if not callable(fn):
+            raise mistake(what, f"fn is {fn!r:.80}; give an async function")
+        if fallback is not None:
+            need_functions(what, fallback=fallback)
+        calls = Calls(
+            fn,
+            whole_number(what, "concurrency", concurrency),
+            duration(what, "timeout", timeout),
+            whole_number(what, "retries", retries, least=0),
+            fallback,
+        )
+        step = self._flow.add(
+            what,
+            lambda ctx: MapAsync(ctx, calls),
+            longest_wait=calls.longest_wait,
+            concurrency=concurrency,
+            caveat="it depends on what its calls answer, and a call may be repeated",
+        )
+        return Stream(self._flow.after(step, value=result_codec(fn, "awaited")))
+
+    def in_order(self, *, name: str) -> WithLate[K, V_co, V_co]:
+        """Sorts records by timestamp, as the watermark passes them."""
+        from thalweg.dsl.processor import in_order
+
+        return in_order(self, name=name)
+
+    def process(self, processor: Processor[K, V_co, U], *, name: str) -> Processed[K, U]:
+        """Runs your own code on each record, with state and timers for its key."""
+        from thalweg.dsl.processor import process
+
+        return process(self, processor, name=name)
+
+    def to_table(
+        self: Stream[K, U | None], *, name: str, ttl: timedelta | None = None, history: timedelta | None = None
+    ) -> Table[K, U]:
+        """The latest value of each key. A null value deletes its key."""
+        return tabulate.latest(self._flow, name, ttl, history)
+
+    def count(self, *, name: str, ttl: timedelta | None = None) -> Table[K, int]:
+        return tabulate.count(self._flow, name, ttl)
+
+    def sum(self, of: Callable[[V_co], N], *, name: str, ttl: timedelta | None = None) -> Table[K, N]:
+        """The exact sum for each key, whatever the order of its terms."""
+        return tabulate.total(self._flow, of, name, ttl)
+
+    def aggregate(
+        self,
+        initial: type[A],
+        add: Callable[[A, V_co], A],
+        *,
+        name: str,
+        serde: Serde[A] | None = None,
+        ttl: timedelta | None = None,
+    ) -> Table[K, A]:
+        """Folds each key's values, from `initial()`. `add` may change and return its first argument."""
+        return tabulate.aggregate(self._flow, initial, add, name, serde, ttl)
+
+    def window(
+        self,
+        kind: Tumbling | Hopping | Sliding | Session | Count,
+        *,
+        lateness: timedelta | None = None,
+        emit: Literal["final", "updates"] = "final",
+    ) -> Windows[K, V_co]:
+        """Divides each key's records into windows, to be aggregated."""
+        from thalweg.dsl.windows import Windows
+
+        return Windows(self, kind, lateness=lateness, emit=emit)
+
+    def join(self, table: Table[K, U], fn: Callable[[V_co, U], R]) -> Stream[K, R]:
+        """Joins each record to its key's row as the table stands. A record with no row is left out."""
+        return Stream(join_stream(self._flow, table, fn, keep_unmatched=False))
+
+    def left_join(self, table: Table[K, U], fn: Callable[[V_co, U | None], R]) -> Stream[K, R]:
+        """As `join`, but a record with no row is joined to `None`."""
+        return Stream(join_stream(self._flow, table, fn, keep_unmatched=True))
+
+    def lookup(
+        self, table: GlobalTable[J, U], key: Callable[[V_co], J], fn: Callable[[V_co, U | None], R]
+    ) -> Stream[K, R]:
+        """Joins each record to the row that `key` names, or to `None`. Nothing is moved."""
+        return Stream(look_up(self._flow, table, key, fn))
+
+    def as_of(self, table: Table[K, U]) -> AsOf[K, V_co, U]:
+        """Pairs each record with its key's row at the record's time. The table needs `history`."""
+        from thalweg.dsl.joins import AsOf
+
+        return AsOf(self, table)
+
+    def near(self, other: Stream[K, U], *, before: timedelta, after: timedelta) -> Near[K, V_co, U]:
+        """Pairs each record with those of its key in `other` that are up to `before` earlier or `after` later."""
+        from thalweg.dsl.joins import Near
+
+        return Near(self, other, before=before, after=after)
+
+    def pattern(self) -> Pattern[K, V_co, V_co]:
+        """Begins a pattern whose first step is a record of this stream."""
+        from thalweg.dsl.patterns import start_pattern
+
+        return start_pattern(self)
+
+    def followed_by(
+        self, step: Stream[K, U], *, where: Callable[[V_co, U], bool] | None = None, strict: bool = False
+    ) -> Pattern[K, V_co | U, V_co, U]:
+        """Short for `pattern().followed_by(...)`."""
+        return self.pattern().followed_by(step, where=where, strict=strict)
+
+    def _calling(
+        self, kind: str, operator: Callable[[StepContext, Any], Operator], fn: Callable[..., Any], **fields: Any
+    ) -> Flow:
+        need_functions(kind, **{"its argument": fn})
+        return self._flow.after(self._flow.add(kind, lambda ctx: operator(ctx, fn)), **fields)
+
+
+class WithLate(Stream[K, V_co], Generic[K, V_co, L_co]):
+    """The results of a step that goes by time, and the records that came too late for it."""
+
+    def __init__(self, flow: Flow, late: Flow) -> None:
+        super().__init__(flow)
+        self._late: Stream[K, L_co] = Stream(late)
+
+    @property
+    def late(self) -> Stream[K, L_co]:
+        return self._late
+
+
+def flow_of(stream: Stream[Any, Any], what: str = "step") -> Flow:
+    """What is known of a stream, for a step that reads it. Internal."""
+    if not isinstance(stream, Stream):
+        remedy = "call .to_stream() on it" if isinstance(stream, Table) else "give a Stream"
+        raise mistake(what, f"it was given a {type(stream).__name__}; {remedy}")
+    return stream._flow

@@ -1,0 +1,132 @@
+"""The steps that make a table with a store of its own. Internal."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any, Final, get_origin
+
+from thalweg.core.codec import Codec
+from thalweg.core.serdes import NUMBER, not_null, stored_codec_of
+from thalweg.core.typed import type_name
+from thalweg.dsl.forks import is_entry, upstream
+from thalweg.dsl.graph import Flow, blaming, check_name, duration, label, mistake, need_functions
+from thalweg.dsl.table import Stored, Table
+from thalweg.operators.plan import Source, StoreSpec
+from thalweg.operators.sums import TOTAL
+from thalweg.operators.tables import folds
+from thalweg.operators.tables.regroup import MoveCodec
+from thalweg.operators.tables.rows import Layout
+from thalweg.operators.tables.writer import StampedTableWriter, TableWriter
+
+_SEES_UPDATES: Final = "it takes in a table's changes, of which only the last for each key is promised"
+
+
+def latest(rows: Flow, name: str, ttl: timedelta | None, history: timedelta | None) -> Table[Any, Any]:
+    what = label("table", name)
+    value = not_null(rows.need_value(what))
+    caveat = None
+    if history is None and not rows.changes and _order_may_vary(rows):
+        caveat = "a key's latest row is the last to arrive; put in_order() before it if that matters"
+    return _add(rows, "table", name, lambda: folds.Latest(value), {"value": value}, value, ttl, history, caveat=caveat)
+
+
+def count(rows: Flow, name: str, ttl: timedelta | None) -> Table[Any, Any]:
+    return _add_fold(rows, "count", name, folds.Count, folds.COUNT, folds.COUNT, ttl)
+
+
+def total(rows: Flow, of: Callable[[Any], Any], name: str, ttl: timedelta | None) -> Table[Any, Any]:
+    need_functions(label("sum", name), of=of)
+    return _add_fold(rows, "sum", name, lambda: folds.Sum(of), TOTAL, NUMBER, ttl)
+
+
+def aggregate(
+    rows: Flow,
+    initial: Any,
+    add: Callable[[Any, Any], Any],
+    name: str,
+    serde: object,
+    ttl: timedelta | None,
+    subtract: Callable[[Any, Any], Any] | None = None,
+) -> Table[Any, Any]:
+    what = label("aggregate", name)
+    need_functions(what, add=add)
+    codec = _accumulator_codec(what, initial, serde)
+    caveat = None if rows.ordered else "if add depends on the order of its values, so does the result"
+    return _add_fold(
+        rows, "aggregate", name, lambda: folds.Aggregate(codec, initial, add, subtract), codec, codec, ttl, caveat
+    )
+
+
+def _accumulator_codec(what: str, initial: Any, serde: object) -> Codec[Any]:
+    cls = get_origin(initial) or initial
+    if not isinstance(cls, type) and (serde is None or not callable(initial)):
+        raise mistake(what, f"initial is {initial!r:.80}; give the accumulator's type, such as int or list[str]")
+    try:
+        inspect.signature(cls).bind()
+    except ValueError:  # Most built-in types have no signature, and need no arguments.
+        pass
+    except TypeError:
+        raise mistake(what, f"each key starts from {type_name(initial)}(); give all its fields defaults") from None
+    with blaming(what):
+        return stored_codec_of(initial, packed=True) if serde is None else stored_codec_of(serde)
+
+
+def _add_fold(
+    rows: Flow,
+    kind: str,
+    name: str,
+    fold: Callable[[], folds.Fold],
+    stored: Codec[Any],
+    shown: Codec[Any],
+    ttl: timedelta | None,
+    caveat: str | None = None,
+) -> Table[Any, Any]:
+    rows.need_final(label(kind, name))
+    holds = {"accumulator": stored}
+    if isinstance(rows.value, MoveCodec):
+        return _add(rows, f"regroup-{kind}", name, lambda: folds.Retracting(fold()), holds, shown, caveat=caveat)
+    if rows.changes:
+        caveat = _SEES_UPDATES
+    elif caveat is None and ttl is not None and _order_may_vary(rows):
+        caveat = "whether a key has expired depends on the order in which its records arrive"
+    return _add(rows, kind, name, fold, holds, shown, ttl, caveat=caveat, reads_values=kind != "count")
+
+
+def _add(
+    rows: Flow,
+    kind: str,
+    name: str,
+    fold: Callable[[], folds.Fold],
+    holds: dict[str, Codec[Any]],
+    shown: Codec[Any],
+    ttl: timedelta | None = None,
+    history: timedelta | None = None,
+    **fields: Any,
+) -> Table[Any, Any]:
+    what = label(kind, name)
+    check_name(what, name)
+    layout = Layout(
+        name,
+        fold().read,
+        None if ttl is None else duration(what, "ttl", ttl),
+        None if history is None else duration(what, "history", history),
+    )
+    writer = StampedTableWriter if layout.stamped else TableWriter
+    step = rows.add(
+        kind,
+        lambda ctx: writer(ctx, layout, fold()),
+        name=name,
+        stores=(StoreSpec(name, rows.need_key(what), holds),),
+        settings={"ttl": layout.ttl, "history": layout.history} if layout.stamped else {},
+        keyed=True,
+        **fields,
+    )
+    return Table((Stored(layout, rows, rows.after(step, value=shown, ordered=False, changes=True)),), shown)
+
+
+def _order_may_vary(rows: Flow) -> bool:
+    """Whether a key's rows can come from more than one partition."""
+    entries = [edge.step.role for edge in upstream(rows.edge) if is_entry(edge)]
+    return not rows.ordered and not (len(entries) == 1 and isinstance(entries[0], Source))

@@ -1,0 +1,163 @@
+"""An app: its sources, and all that is built on them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from datetime import timedelta
+from typing import Any, Final, Generic, TypeVar, Unpack
+
+from thalweg.core.composites import optional_of
+from thalweg.core.errors import ThalwegError
+from thalweg.core.policies import DeadLetter, Fail, Skip
+from thalweg.dsl import tabulate
+from thalweg.dsl.forks import with_cuts
+from thalweg.dsl.graph import Flow, Graph, check_name, label, mistake, user_site
+from thalweg.dsl.sinks import refuse_internal
+from thalweg.dsl.sources import SourceOptions, caveat_of, source_of
+from thalweg.dsl.store import Store
+from thalweg.dsl.stream import Stream
+from thalweg.dsl.table import GlobalTable, Table
+from thalweg.dsl.topic import Topic, TopicSpec, spec_of
+from thalweg.operators.plan import Edge, GlobalSource, Plan, Source
+
+K = TypeVar("K")
+V = TypeVar("V")
+R = TypeVar("R")
+T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
+
+_APP_NAME: Final = re.compile(r"(?=.{1,200}$)[A-Za-z0-9_-]+(\.[A-Za-z0-9_-]+)*")
+_FAIL: Final = Fail()
+
+
+class Resource(Generic[T_co]):
+    """Something that each worker holds open, such as an HTTP session."""
+
+    def __init__(self, open: Callable[[], AbstractAsyncContextManager[T_co]]) -> None:
+        self._open = open
+        self._site = user_site()
+        self._values: list[T_co] = []
+
+    @property
+    def value(self) -> T_co:
+        if not self._values:
+            raise ThalwegError(
+                f"the resource ({self._site}) is open only while the app runs; read .value inside a step's function"
+            )
+        return self._values[-1]
+
+    @asynccontextmanager
+    async def _held(self) -> AsyncIterator[None]:
+        async with self._open() as value:
+            self._values.append(value)
+            try:
+                yield
+            finally:
+                del self._values[[held is value for held in self._values].index(True)]
+
+
+class Topology:
+    """An app. Its name is its consumer group, and begins the name of each of its internal topics."""
+
+    def __init__(self, name: str) -> None:
+        if not isinstance(name, str) or not _APP_NAME.fullmatch(name):
+            raise mistake(
+                label("topology", name),
+                "its name begins the names of topics; use 1 to 200 of the letters A to Z, digits, '-' and '_', "
+                "with single dots between them if you like",
+            )
+        self._graph = Graph(name)
+        self._read_at: dict[str, str] = {}
+
+    @property
+    def name(self) -> str:
+        return self._graph.app
+
+    def stream(self, topic: Topic[K, V], **options: Unpack[SourceOptions[V]]) -> Stream[K, V]:
+        """Reads a topic as a stream of records."""
+        spec = spec_of(topic, "stream")
+        return Stream(self._read(label("source", spec.name), spec, options))
+
+    def table(
+        self,
+        topic: Topic[K, V],
+        *,
+        name: str,
+        ttl: timedelta | None = None,
+        history: timedelta | None = None,
+        **options: Unpack[SourceOptions[V]],
+    ) -> Table[K, V]:
+        """Reads a topic as the latest value of each key. A null value deletes its key.
+
+        With `ttl`, a row expires that long after its last write. With `history`, the table is versioned, for `as_of`.
+        """
+        what = label("table", name)
+        rows = self._read(what, spec_of(topic, what)._replace(tombstones=True), options)
+        return tabulate.latest(rows, name, ttl, history)
+
+    def global_table(self, topic: Topic[K, V], *, name: str, on_error: Fail | Skip = _FAIL) -> GlobalTable[K, V]:
+        """Reads a topic as a table of which every worker has all rows, for `Stream.lookup`."""
+        what = label("global table", name)
+        check_name(what, name)
+        if isinstance(on_error, DeadLetter):
+            raise mistake(what, "every worker would write the same dead letter; give Fail() or Skip()")
+        source = self._claim(what, spec_of(topic, what)._replace(tombstones=True), {"on_error": on_error})
+        self._graph.reserve(what, name)
+        self._graph.global_sources.append(GlobalSource(name, source))
+        return GlobalTable(self._graph, self._graph.global_sources[-1])
+
+    def resource(self, open: Callable[[], AbstractAsyncContextManager[T]]) -> Resource[T]:
+        """Something that each worker opens on its event loop before its first record, and closes when it stops."""
+        if not callable(open) or (isinstance(open, AbstractAsyncContextManager) and not isinstance(open, type)):
+            raise mistake("resource", f"open is {open!r:.80}; give a function that makes an async context manager")
+        resource = Resource(open)
+        self._graph.resources.append(resource._held)
+        return resource
+
+    def expose(self, store: Store[K, R]) -> None:
+        """Serves a store's committed state as JSON, at `GET /stores/<name>/<key>`."""
+        if not isinstance(store, Store):
+            raise mistake(
+                "expose", f"{store!r:.80} has no store; give a table, a window's results or a processor's store"
+            )
+        if store._graph is not self._graph:
+            raise mistake("expose", "the store belongs to another Topology; expose it there")
+        if store._store_name is None:
+            raise mistake("expose", "a view stores nothing; expose view.to_stream().to_table(name=...) instead")
+        self._graph.exposed.add(store._store_name)
+
+    def __repr__(self) -> str:
+        return f"Topology({self.name!r})"
+
+    def _read(self, what: str, topic: TopicSpec, options: SourceOptions[Any]) -> Flow:
+        source = self._claim(what, topic, options)
+        step = self._graph.add("source", source, caveat=caveat_of(source))
+        return Flow(self._graph, Edge(step), topic.key, optional_of(topic.value) if topic.tombstones else topic.value)
+
+    def _claim(self, what: str, topic: TopicSpec, options: SourceOptions[Any]) -> Source:
+        source = source_of(what, topic, options)
+        refuse_internal(what, self._graph, topic.name)
+        if isinstance(source.on_error, DeadLetter):
+            refuse_internal(what, self._graph, source.on_error.topic)
+        if topic.name in self._read_at:
+            raise mistake(
+                what,
+                f"the topic {topic.name!r} is already read at {self._read_at[topic.name]}; read it once, and use "
+                "that stream twice (to_table makes a table of it)",
+            )
+        self._read_at[topic.name] = user_site()
+        return source
+
+
+def plan_of(app: Topology) -> Plan:
+    """What `app` holds now, as the runtime takes it. Internal."""
+    graph = app._graph
+    return Plan(
+        graph.app,
+        with_cuts(graph.steps, graph.forks),
+        tuple(graph.global_sources),
+        tuple(graph.resources),
+        frozenset(graph.exposed),
+    )

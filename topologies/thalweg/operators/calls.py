@@ -1,0 +1,97 @@
+"""`map_async`: many calls in flight, and their results in the order of the rows."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any, Final
+
+from thalweg.core.batch import Batch
+from thalweg.operators.operator import Operator, StepContext, apply
+
+_FIRST_PAUSE: Final = 20
+_LONGEST_PAUSE: Final = 1000
+
+
+@dataclass(frozen=True)
+class Calls:
+    """How to call. Times are in milliseconds."""
+
+    fn: Callable[[Any], Awaitable[Any]]
+    concurrency: int
+    timeout: int
+    retries: int
+    fallback: Callable[[Any, Exception], Any] | None
+
+    @property
+    def longest_wait(self) -> int:
+        return (self.retries + 1) * self.timeout + self.retries * _pause(self.retries)
+
+
+@dataclass(frozen=True)
+class _Failed:
+    value: Any
+    error: Exception
+
+
+class MapAsync(Operator):
+    def __init__(self, ctx: StepContext, calls: Calls) -> None:
+        super().__init__(ctx)
+        self._calls = calls
+
+    def process(self, batch: Batch, port: int) -> None:
+        outcomes = self.ctx.wait_for(self._call_all(batch.values))
+        batch, values = apply(self.ctx, self._settle, batch, outcomes)
+        self.ctx.emit(batch.with_values(values))
+
+    async def _call_all(self, values: list[Any]) -> list[Any]:
+        outcomes: list[Any] = [None] * len(values)
+        waiting = enumerate(values)
+
+        async def take_turns() -> None:
+            for row, value in waiting:
+                outcomes[row] = await self._call(value)
+
+        async with asyncio.TaskGroup() as group:
+            for _ in range(min(self._calls.concurrency, len(values))):
+                group.create_task(take_turns())
+        return outcomes
+
+    async def _call(self, value: Any) -> Any:
+        outcome = await self._attempt(value)
+        for retry in range(1, self._calls.retries + 1):
+            if not isinstance(outcome, _Failed):
+                break
+            await asyncio.sleep(_pause(retry) / 1000)
+            outcome = await self._attempt(value)
+        return outcome
+
+    async def _attempt(self, value: Any) -> Any:
+        limit = asyncio.timeout(self._calls.timeout / 1000)
+        try:
+            async with limit:
+                return await self._calls.fn(value)
+        except asyncio.CancelledError as error:
+            if (task := asyncio.current_task()) is None or task.cancelling():
+                raise
+            # Something that the call awaited was cancelled. Left alone, that would end this task with no result.
+            failure = RuntimeError("the call was cancelled")
+            failure.__cause__ = error
+            return _Failed(value, failure)
+        except Exception as error:
+            if limit.expired() and isinstance(error, TimeoutError):
+                error.args = (f"no answer in {self._calls.timeout} ms; raise timeout=, or give retries= or fallback=",)
+            return _Failed(value, error)
+
+    def _settle(self, outcome: Any) -> Any:
+        if not isinstance(outcome, _Failed):
+            return outcome
+        if self._calls.fallback is None:
+            raise outcome.error
+        return self._calls.fallback(outcome.value, outcome.error)
+
+
+def _pause(retry: int) -> int:
+    """Before the retry of this number, counted from 1."""
+    return min(_FIRST_PAUSE << min(max(retry - 1, 0), 10), _LONGEST_PAUSE)

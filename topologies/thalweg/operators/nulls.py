@@ -1,0 +1,37 @@
+"""The rules for null keys and values that many steps share. Only `None` is null."""
+
+from collections.abc import Callable, Iterable
+from types import NoneType
+from typing import Any
+
+from thalweg.core.batch import Batch
+from thalweg.operators.operator import StepContext, apply
+
+
+def has_null(column: Iterable[object]) -> bool:
+    # `None in column` would call each value's `__eq__`, which for a dataclass is a Python function.
+    return NoneType in map(type, column)
+
+
+def drop_nulls(ctx: StepContext, batch: Batch, *, keys: bool = True, values: bool = True) -> Batch:
+    """Leaves out, and counts, the rows with a null key and then those with a null value."""
+    if keys and has_null(batch.keys):
+        batch = _keep_present(ctx, batch, batch.keys, "null-key")
+    if values and has_null(batch.values):
+        batch = _keep_present(ctx, batch, batch.values, "null-value")
+    return batch
+
+
+def apply_present(
+    ctx: StepContext, fn: Callable[[Any], Any], batch: Batch, column: list[Any]
+) -> tuple[Batch, list[Any]]:
+    """As `apply`, but a null stays null and never reaches `fn`."""
+    if has_null(column):
+        return apply(ctx, lambda item: None if item is None else fn(item), batch, column)
+    return apply(ctx, fn, batch, column)
+
+
+def _keep_present(ctx: StepContext, batch: Batch, column: list[Any], reason: str) -> Batch:
+    kept = batch.take([row for row, item in enumerate(column) if item is not None])
+    ctx.drop(reason, len(batch) - len(kept))
+    return kept

@@ -1,0 +1,139 @@
+"""Exact sums, which are the same in whatever order and whatever groups their terms are added.
+
+A `Total` is immutable. While all terms are ints it is a plain int. Floats are added as whole multiples of a power of
+two and rounded once, when the total is read. Decimals are added with no rounding at all.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from decimal import Context, Decimal, Inexact
+from numbers import Integral
+from typing import Any, Final, NamedTuple, TypeAlias
+
+import msgspec
+
+from thalweg.core.codec import Codec
+from thalweg.core.errors import BadRecordError
+
+Number: TypeAlias = int | float | Decimal
+
+
+class Binary(NamedTuple):
+    """A sum of floats: exactly `whole / 2**scale`. The scale is that of its finest term."""
+
+    whole: int
+    scale: int
+
+
+Total: TypeAlias = int | Binary | Decimal
+"""Start from 0."""
+
+_DIGITS: Final = 1000
+_EXACT: Final = Context(prec=_DIGITS, traps=[Inexact])
+_ONLY_INTS: Final = frozenset([int])
+
+
+def term(number: object) -> Total:
+    """One number as a total. Raises BadRecordError for anything but a finite number."""
+    if type(number) is int:
+        return number
+    if isinstance(number, float) and math.isfinite(number):
+        whole, divisor = number.as_integer_ratio()
+        return Binary(whole, divisor.bit_length() - 1)
+    if isinstance(number, Decimal) and number.is_finite():
+        return number
+    if isinstance(number, Integral):
+        return int(number)
+    raise BadRecordError(f"{number!r:.80} cannot be summed; give a finite int, float or Decimal, or filter it out")
+
+
+def all_ints(numbers: Sequence[object]) -> bool:
+    """Whether `numbers` are totals already, and plain `+` adds them."""
+    return _ONLY_INTS.issuperset(map(type, numbers))
+
+
+def plus(a: Total, b: Total) -> Total:
+    """Raises BadRecordError if floats meet Decimals."""
+    if isinstance(a, int) and isinstance(b, int):
+        return a + b
+    if isinstance(a, Decimal) or isinstance(b, Decimal):
+        if isinstance(a, Binary) or isinstance(b, Binary):
+            raise BadRecordError("a sum cannot mix floats and Decimals; convert one kind to the other")
+        try:
+            return _EXACT.add(a, b)
+        except Inexact:
+            raise BadRecordError(f"the sum needs more than {_DIGITS} digits; round its terms") from None
+    whole_a, scale_a = (a, 0) if isinstance(a, int) else a
+    whole_b, scale_b = (b, 0) if isinstance(b, int) else b
+    if scale_a < scale_b:
+        return Binary((whole_a << (scale_b - scale_a)) + whole_b, scale_b)
+    return Binary(whole_a + (whole_b << (scale_a - scale_b)), scale_a)
+
+
+def minus(a: Total, b: Total) -> Total:
+    if isinstance(b, Binary):
+        return plus(a, Binary(-b.whole, b.scale))
+    return plus(a, b.copy_negate() if isinstance(b, Decimal) else -b)
+
+
+def total_of(numbers: Sequence[Any]) -> Total:
+    if all_ints(numbers):
+        return sum(numbers)
+    total: Total = 0
+    for number in numbers:
+        total = plus(total, term(number))
+    return total
+
+
+def value_of(total: Total) -> Number:
+    """The sum, of the same kind as its terms."""
+    return _divide(total.whole, 1 << total.scale) if isinstance(total, Binary) else total
+
+
+def mean_of(total: Total, count: int) -> float:
+    whole, divisor = (total.whole, 1 << total.scale) if isinstance(total, Binary) else total.as_integer_ratio()
+    return _divide(whole, divisor * count)
+
+
+def to_plain(total: Total) -> Any:
+    """The stored form, for MessagePack: an int, a Decimal's text, or [bytes of a signed big-endian int, scale].
+
+    An int too large for MessagePack has the last form, with a scale of nil.
+    """
+    if isinstance(total, Decimal):
+        return str(total)
+    if isinstance(total, int) and -(2**63) <= total < 2**63:
+        return total
+    whole, scale = (total, None) if isinstance(total, int) else total
+    return whole.to_bytes(whole.bit_length() // 8 + 1, signed=True), scale
+
+
+def from_plain(plain: Any) -> Total:
+    if isinstance(plain, int):
+        return plain
+    if isinstance(plain, str):
+        return Decimal(plain)
+    whole = int.from_bytes(plain[0], signed=True)
+    return whole if plain[1] is None else Binary(whole, plain[1])
+
+
+def _divide(whole: int, divisor: int) -> float:
+    try:
+        return whole / divisor  # Python rounds this correctly, however large the two are.
+    except OverflowError:
+        return math.inf if whole > 0 else -math.inf
+
+
+class _TotalCodec(Codec[Total]):
+    def __init__(self) -> None:
+        pack, unpack = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder().decode
+        self.encode = lambda total: pack(to_plain(total))
+        self.decode = lambda data: from_plain(unpack(data))
+
+    def describe(self) -> dict[str, Any]:
+        return {"format": "exact-sum"}
+
+
+TOTAL: Final[Codec[Total]] = _TotalCodec()

@@ -1,0 +1,128 @@
+"""Views: tables that store nothing, and are computed from the rows that stored tables hold for the same key."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+from thalweg.core.batch import Batch
+from thalweg.core.serdes import BYTES
+from thalweg.operators.operator import BATCH_ROWS, Operator, StepContext
+from thalweg.operators.tables.rows import Layout, in_sound_parts
+
+Columns: TypeAlias = Mapping[str, list[Any]]
+"""For each stored table, by name, its values for some keys. `None` is no row."""
+
+
+@dataclass(frozen=True)
+class View:
+    tables: tuple[Layout, ...]
+    compute: Callable[[Columns], list[Any]]
+
+    @classmethod
+    def of(cls, table: Layout) -> View:
+        return cls((table,), lambda columns: columns[table.name])
+
+    def map(self, fn: Callable[[Any], Any]) -> View:
+        return View(self.tables, lambda columns: [None if row is None else fn(row) for row in self.compute(columns)])
+
+    def filter(self, test: Callable[[Any], Any]) -> View:
+        return self.map(lambda row: row if test(row) else None)
+
+    def join(self, other: View, fn: Callable[[Any, Any], Any], how: Literal["inner", "left", "outer"]) -> View:
+        def compute(columns: Columns) -> list[Any]:
+            pairs = zip(self.compute(columns), other.compute(columns), strict=True)
+            if how == "inner":
+                return [None if left is None or right is None else fn(left, right) for left, right in pairs]
+            if how == "left":
+                return [None if left is None else fn(left, right) for left, right in pairs]
+            return [None if left is None and right is None else fn(left, right) for left, right in pairs]
+
+        return View(tuple(dict.fromkeys(self.tables + other.tables)), compute)
+
+
+class Reader:
+    """Reads the tables behind a view, in one slot."""
+
+    def __init__(self, ctx: StepContext, view: View) -> None:
+        self._stores = {table: ctx.store(table.name, BYTES) for table in view.tables}
+
+    def rows(self, keys: list[bytes]) -> dict[Layout, list[bytes | None]]:
+        return {table: store.get_many(keys) for table, store in self._stores.items()}
+
+    def columns(self, keys: list[bytes], times: list[int]) -> Columns:
+        return {table.name: table.values(rows, times) for table, rows in self.rows(keys).items()}
+
+
+class ViewChanges(Operator):
+    """Emits a view's changes. Its first ports are the `REPLACED` outputs of the view's tables, in their order.
+
+    Any further ports are sources or shuffles that feed several of those tables. Such an input reaches this step after
+    it has reached all of them, so changes wait for it, and no result mixes one table's new row with another's old one.
+    """
+
+    def __init__(self, ctx: StepContext, view: View, *, waits: bool, every_deletion: bool) -> None:
+        super().__init__(ctx)
+        self._view, self._reader = view, Reader(ctx, view)
+        self._waits, self._every_deletion = waits, every_deletion
+        self._waiting: list[Batch] = []
+        self._replaced: dict[Layout, dict[bytes, bytes | None]] = {table: {} for table in view.tables}
+
+    def process(self, batch: Batch, port: int) -> None:
+        if port < len(self._view.tables):
+            table = self._view.tables[port]
+            replaced = self._replaced[table]
+            for key, row in zip(batch.keys, batch.values, strict=True):
+                replaced.setdefault(key, row)
+            self._waiting.append(batch)
+            if self._waits and sum(map(len, self._waiting)) < 10 * BATCH_ROWS:
+                return
+        self._flush()
+
+    def release(self, limit: int) -> bool:
+        self._flush()
+        return True
+
+    def before_commit(self) -> None:
+        self._flush()
+
+    def _flush(self) -> None:
+        if not self._waiting:
+            return
+        changed = Batch.joined(self._waiting)
+        if len(self._waiting) > 1:
+            changed = changed.take(sorted(dict(zip(changed.keys, range(len(changed)), strict=True)).values()))
+        self._waiting = []
+        for start in range(0, len(changed), BATCH_ROWS):
+            self._emit(changed.slice(start, start + BATCH_ROWS))
+        for replaced in self._replaced.values():
+            replaced.clear()
+
+    def _emit(self, changed: Batch) -> None:
+        parts = in_sound_parts(
+            self.ctx,
+            changed,
+            lambda part: self._reader.columns(part.keys, part.times),
+            lambda _, columns: self._view.compute(columns),
+        )
+        for part, values in parts:
+            results = part.with_values(values)
+            absent = [] if self._every_deletion else [row for row, value in enumerate(values) if value is None]
+            if absent:
+                before = self._before([part.keys[row] for row in absent])
+                results = results.without([row for row, old in zip(absent, before, strict=True) if old is None])
+            self.ctx.emit(results)
+
+    def _before(self, keys: list[bytes]) -> list[Any]:
+        """Null for each key that the view did not have before these changes either, and that needs no deletion."""
+        columns = {
+            table.name: table.values(list(map(self._replaced[table].get, keys, rows)))
+            for table, rows in self._reader.rows(keys).items()
+        }
+        # A row with a TTL may have been in the view only while another was hidden, which the old rows cannot show.
+        if len(columns) == 1 or all(table.ttl is None for table in self._view.tables):
+            with suppress(Exception):  # An old row that failed was dealt with then, and a spare deletion is harmless.
+                return self._view.compute(columns)
+        return keys
