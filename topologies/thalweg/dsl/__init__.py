@@ -14,20 +14,26 @@ from thalweg.dsl.stream import Stream, WithLate
 from thalweg.dsl.table import GlobalTable, Table
 from thalweg.dsl.topic import Sink, Topic
 from thalweg.dsl.topology import Resource, Topology
+from thalweg.dsl.windows import Count, Hopping, Results, Session, Sliding, Tumbling, Windows
 
 __all__ = [
+    "Count",
     "DeadLetter",
     "Fail",
     "Format",
     "GlobalTable",
     "Groups",
+    "Hopping",
     "Json",
     "Origin",
     "Record",
     "Resource",
+    "Results",
     "Serde",
+    "Session",
     "Sink",
     "Skip",
+    "Sliding",
     "SourceOptions",
     "Stats",
     "Store",
@@ -37,7 +43,9 @@ __all__ = [
     "Topic",
     "Topology",
     "TopologyError",
+    "Tumbling",
     "Windowed",
+    "Windows",
     "WithLate",
     "days",
     "hours",

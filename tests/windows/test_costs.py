@@ -1,0 +1,142 @@
+"""Work is counted, never timed: it is bounded for each call, and does not grow with what a window already holds."""
+
+from collections import Counter
+
+import pytest
+
+from thalweg.core.batch import Batch
+from thalweg.core.time import END_OF_TIME, NO_TIME
+from thalweg.dsl import Hopping, Session, Sliding, Topic, Topology, Tumbling
+from thalweg.dsl import milliseconds as ms
+from thalweg.dsl.topology import plan_of
+from thalweg.state.memory import MemoryDisk
+from thalweg.state.store import Store
+
+KINDS = [Tumbling(ms(1000)), Hopping(ms(1000), ms(400)), Sliding(ms(1000)), Session(ms(1000))]
+
+
+class CountingDisk(MemoryDisk):
+    scans = entries_read = 0
+
+    def scan(self, start, end, limit, reverse=False):
+        entries = super().scan(start, end, limit, reverse)
+        self.scans += 1
+        self.entries_read += len(entries)
+        return entries
+
+
+class Bench:
+    """One window step alone, on a disk that counts."""
+
+    def __init__(self, kind, build=lambda windows: windows.count(name="w"), **options):
+        app = Topology("app")
+        build(app.stream(Topic("in", key=str, value=int)).window(kind, **options))
+        self.make = plan_of(app).steps[-1].role
+        self.disk, self.watermark, self.results = CountingDisk(), NO_TIME, []
+        self.restart()
+        self.operator.release(1)
+
+    def restart(self):
+        self.stores = {}
+        self.operator = self.make(self)
+
+    def store(self, name, codec, section=0):
+        return self.stores.setdefault(section, Store(self.disk, bytes([section]), codec.encode, codec.decode))
+
+    def emit(self, batch, output=0):
+        self.results += zip(batch.keys, batch.values, strict=True)
+
+    def add(self, keys, times):
+        self.operator.process(Batch.released(list(keys), [1] * len(keys), list(times)), 0)
+
+    def commit(self):
+        """Returns how many entries were written."""
+        self.operator.before_commit()
+        changes = [(bytes([n]) + key, value) for n, store in self.stores.items() for key, value in store.take_changes()]
+        self.disk.write(changes)
+        return len(changes)
+
+
+def release_in_steps(bench, limit):
+    """Closes all, with a restart after each call. Returns the most entries that one call wrote."""
+    bench.commit()
+    bench.watermark, most, done = END_OF_TIME, 0, False
+    while not done:
+        bench.restart()
+        done = bench.operator.release(limit)
+        most = max(most, bench.commit())
+    return most
+
+
+@pytest.mark.parametrize(
+    ("kind", "lateness", "windows"),
+    [*zip(KINDS, [0] * 4, [1, 3, 3, 1], strict=True), (KINDS[0], 5, 1), (KINDS[1], 5, 3)],
+)
+def test_a_window_with_many_keys_is_released_a_little_at_a_time(kind, lateness, windows):
+    keys = [str(number).encode() for number in range(200)]
+    bench = Bench(kind, lateness=ms(lateness))
+    bench.add(keys * 2, [2000] * 200 + [2300] * 200)
+    assert release_in_steps(bench, 20) <= 5 * 20
+    assert Counter(key for key, _ in bench.results) == dict.fromkeys(keys, windows)
+    assert len({(key, window.start) for key, window in bench.results}) == len(bench.results)
+    assert bench.disk.size() == 0
+
+
+@pytest.mark.parametrize("kind", [KINDS[0], KINDS[1], KINDS[3]])
+def test_long_lists_count_towards_the_limit(kind):
+    keys = [str(number).encode() for number in range(10)]
+    bench = Bench(kind, lambda windows: windows.collect(name="w"))
+    bench.add(keys * 30, [2000] * 300)
+    assert release_in_steps(bench, 20) < 40
+    assert {len(window.value) for _, window in bench.results} == {30}
+
+
+def test_a_full_sliding_window_costs_a_few_merges_a_record_and_is_turned_a_little_at_a_time():
+    merges = []
+
+    def merge(a, b):
+        merges.append(1)
+        return a + b
+
+    bench = Bench(Sliding(ms(200)), lambda windows: windows.aggregate(int, int.__add__, merge=merge, name="w"))
+    bench.add([b"a"] * 500, range(500))
+    assert release_in_steps(bench, 20) <= 5 * 20
+    assert [window.value for _, window in bench.results] == [
+        min(end, 499) - max(end - 200, 0) + 1 for end in range(700)
+    ]
+    assert len(merges) < 4 * 500
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_watermark_that_closes_nothing_reads_and_writes_nothing(kind):
+    bench = Bench(kind)
+    bench.add([b"a"], [2199])
+    bench.watermark = 2000
+    assert bench.operator.release(100)
+    bench.commit()
+    scans = bench.disk.scans
+    for bench.watermark in range(2001, 2199):
+        assert bench.operator.release(100)
+    assert (bench.disk.scans, bench.commit(), bench.results) == (scans, 0, [])
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_record_costs_the_same_however_many_values_and_windows_its_key_has(kind):
+    def cost(held):
+        bench = Bench(kind, lambda windows: windows.collect(name="w"))
+        bench.add([b"a"] * 2 * held, [*range(0, 5000 * held, 5000), *[10**7] * held])
+        bench.commit()
+        read = bench.disk.entries_read
+        bench.add([b"a", b"a"], [10**7, 1])
+        return bench.commit(), bench.disk.entries_read - read
+
+    assert cost(500) == cost(5)
+
+
+@pytest.mark.parametrize("kind", [KINDS[0], KINDS[1], KINDS[3]])
+def test_a_record_in_order_rewrites_one_entry(kind):
+    bench = Bench(kind)
+    bench.add([b"a"], [2000])
+    bench.commit()
+    bench.add([b"a"], [2100])
+    assert bench.commit() == 1

@@ -1,0 +1,260 @@
+"""Tumbling and hopping windows.
+
+Section 0 holds accumulators, each under a time and then the user's key. The time is that of a pane, so a row changes
+one entry however many windows hold it, and a window is the merge of its panes. If the fold cannot merge, it is the
+start of a window, and a row is added to each of its windows. For tumbling windows the two are the same.
+
+Section 1 holds the cursor, under the empty key: a window's end, then a user's key. All that comes before has been
+emitted. There is no cursor while section 0 is empty.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate
+from operator import add
+from typing import Any, Final
+
+from thalweg.core.batch import Batch
+from thalweg.core.time import NO_TIME
+from thalweg.core.values import Windowed
+from thalweg.operators.keys import TIME_SIZE, pack_time, unpack_time
+from thalweg.operators.operator import StepContext
+from thalweg.operators.windows.base import Timing, WindowOperator, WindowSpec
+from thalweg.operators.windows.formats import RAW
+from thalweg.operators.windows.grid import Grid
+
+ACCUMULATORS: Final = 0
+_CURSOR: Final = 1
+_SHORTEST_PAGE: Final = 32
+"""Reading fewer entries of a pane than this would spend most of the time on seeks."""
+
+
+class FixedWindows(WindowOperator):
+    def __init__(self, ctx: StepContext, spec: WindowSpec, grid: Grid, lateness: int) -> None:
+        super().__init__(ctx, spec)
+        self._grid = grid
+        self._lateness = lateness
+        self._overlap = grid.step < grid.size
+        self._by_panes = self._overlap and self.fold.can_merge
+        # A window's entries have times in [start, start + reach).
+        self._reach = grid.size if self._by_panes else 1
+        self._store = ctx.store(spec.store, self.fold.codec, ACCUMULATORS)
+        self._cursor = ctx.store(spec.store, RAW, _CURSOR)
+        saved = self._cursor.get(b"")
+        self._has_cursor = saved is not None
+        self._end, self._from_key = (unpack_time(saved), saved[TIME_SIZE:]) if saved else (NO_TIME, b"")
+        self._expired_below = b""
+        self._expire_at = NO_TIME
+        # Until the commit: the keys with an early result due, by pane, and with a corrected one, by window start.
+        self._changed: defaultdict[int, set[bytes]] = defaultdict(set)
+        self._corrected: defaultdict[int, set[bytes]] = defaultdict(set)
+
+    def late_rows(self, batch: Batch) -> list[int]:
+        grid, lateness, watermark = self._grid, self._lateness, self.ctx.watermark
+        if max(max(batch.marks), watermark) < grid.end_after(min(batch.times)) + lateness:
+            return []
+        step, shift = grid.step, grid.offset + grid.size
+        limits = [time + step - (time - shift) % step + lateness for time in batch.times]
+        rows = enumerate(zip(limits, batch.marks, strict=True))
+        return [row for row, (limit, mark) in rows if mark >= limit or watermark >= limit]
+
+    def add(self, batch: Batch, items: Sequence[Any]) -> None:
+        grid, keys = self._grid, batch.keys
+        first, last = grid.panes_of((min(batch.times), max(batch.times)))
+        if self._overlap and not self._by_panes:
+            places = [(start, row) for row, time in enumerate(batch.times) for start in grid.starts_holding(time)]
+            slots = [pack_time(start) + keys[row] for start, row in places]
+            self.fold.add_all(self._store, b"", slots, [items[row] for _, row in places])
+        elif first == last:
+            self.fold.add_all(self._store, pack_time(first), keys, items)
+        else:
+            panes = grid.panes_of(batch.times)
+            prefixes = {pane: pack_time(pane) for pane in set(panes)}
+            self.fold.add_all(self._store, b"", list(map(add, map(prefixes.__getitem__, panes), keys)), items)
+        if not self._has_cursor:
+            self._save_cursor()
+        if self.early or grid.end_after(first) <= self.ctx.watermark:
+            self._note_updates(batch)
+
+    def release(self, limit: int) -> bool:
+        watermark = self.ctx.watermark
+        if watermark < self._end and watermark < self._expire_at:
+            return True
+        while limit > 0 and self._seek_due_window():
+            limit -= self._close_some_keys(limit)
+        done = limit > 0 and self._expire(limit)
+        if done and not self._store.scan(self._expired_below, None, 1):
+            self._drop_cursor()
+        else:
+            self._save_cursor()
+        self.flush()
+        return done
+
+    def before_commit(self) -> None:
+        self._post_corrected()
+        if self._changed:
+            grid, watermark = self._grid, self.ctx.watermark
+            windows: defaultdict[int, set[bytes]] = defaultdict(set)
+            for pane, keys in self._changed.items():
+                for start in grid.starts_holding(pane):
+                    if start + grid.size > watermark:
+                        windows[start] |= keys
+            self._changed.clear()
+            self._post_kept(windows, "early")
+        self.flush()
+
+    def query(self, store: str, key: bytes) -> list[Windowed[Any]]:
+        grid, watermark = self._grid, self.ctx.watermark
+        oldest = grid.end_after(watermark - self._lateness) - grid.size
+        times = list(self._times(oldest, None))
+        found = self._store.get_many([pack_time(time) + key for time in times])
+        times = [time for time, accumulator in zip(times, found, strict=True) if accumulator is not None]
+        starts = {start for time in times for start in grid.starts_holding(time)} if self._by_panes else set(times)
+        return [
+            self._kept(start, key, times, "early" if start + grid.size > watermark else "on-time")
+            for start in sorted(starts)
+            if start >= oldest
+        ]
+
+    def _seek_due_window(self) -> bool:
+        """Moves the cursor over empty time, to a window that the watermark has passed, if there is one."""
+        grid, watermark = self._grid, self.ctx.watermark
+        if self._from_key or self._end > watermark:
+            return bool(self._from_key)
+        first_open = grid.end_after(watermark)
+        if entries := self._store.scan(pack_time(self._end - grid.size), None, 1):
+            time = unpack_time(entries[0][0])
+            earliest = grid.end_after(time) if self._by_panes else time + grid.size
+            self._end = min(max(self._end, earliest), first_open)
+        else:
+            self._end = first_open
+        return self._end <= watermark
+
+    def _close_some_keys(self, limit: int) -> int:
+        """Emits the next results of the window at the cursor, and returns the work done."""
+        fold, end = self.fold, self._end
+        start = end - self._grid.size
+        if self._by_panes:
+            keys, accumulators, read, more = self._read_panes(start, limit)
+        else:
+            entries = self._store.scan(pack_time(start) + self._from_key, pack_time(start + 1), limit)
+            keys, accumulators = [slot[TIME_SIZE:] for slot, _ in entries], [value for _, value in entries]
+            read, more = [slot for slot, _ in entries], len(entries) == limit
+            if self._lateness:
+                accumulators = [fold.merged([accumulator]) for accumulator in accumulators]
+        costs = list(accumulate(map(fold.cost, accumulators)))
+        if (affordable := bisect_left(costs, limit) + 1) < len(keys):
+            del keys[affordable:], accumulators[affordable:], costs[affordable:]
+            read, more = [slot for slot in read if slot[TIME_SIZE:] <= keys[-1]], True
+        for key, accumulator in zip(keys, accumulators, strict=True):
+            self.post(key, Windowed(start, end, fold.result(accumulator, key, start, end - 1)), end - 1)
+        if not self._lateness:
+            still_needed = pack_time(start + self._grid.step)
+            self._delete([slot for slot in read if slot < still_needed])
+        self._end, self._from_key = (end, keys[-1] + b"\0") if more else (end + self._grid.step, b"")
+        return max(len(read), costs[-1] if costs else 1)
+
+    def _read_panes(self, start: int, limit: int) -> tuple[list[bytes], list[Any], list[bytes], bool]:
+        """The next keys of a window, their merged accumulators, the entries merged, and whether more may follow."""
+        grid, from_key = self._grid, self._from_key
+        page = max(limit * grid.step // grid.size, min(limit, _SHORTEST_PAGE))
+        entries: list[tuple[bytes, Any]] = []
+        cut_at: list[bytes] = []
+        pane, end = start, start + grid.size
+        while pane < end:
+            found = self._store.scan(pack_time(pane) + from_key, pack_time(end), page)
+            if len(found) < page:
+                pane = end
+            elif (reached := unpack_time(found[-1][0])) == pane:
+                cut_at.append(found[-1][0][TIME_SIZE:])
+                pane = grid.pane_after(pane)
+            else:
+                # The page ran on into a later pane, which is read again from the right key.
+                pane, unfinished = reached, pack_time(reached)
+                found = [entry for entry in found if entry[0] < unfinished]
+            entries += found
+        last_key = min(cut_at, default=None)
+        parts: defaultdict[bytes, list[Any]] = defaultdict(list)
+        read = []
+        for slot, accumulator in entries:
+            if (key := slot[TIME_SIZE:]) >= from_key and (last_key is None or key <= last_key):
+                parts[key].append(accumulator)
+                read.append(slot)
+        keys = sorted(parts)
+        return keys, list(map(self.fold.merged, map(parts.__getitem__, keys))), read, bool(cut_at)
+
+    def _expire(self, limit: int) -> bool:
+        """Deletes the entries that were kept only for stragglers. Every window that is due has been emitted."""
+        first_kept = self._grid.end_after(self.ctx.watermark - self._lateness)
+        bound = pack_time(first_kept - self._grid.size)
+        if self._lateness and self._expired_below < bound:
+            self._post_corrected()
+            entries = self._store.scan(self._expired_below, bound, limit)
+            affordable = bisect_left(list(accumulate(self.fold.cost(value) for _, value in entries)), limit) + 1
+            slots = [slot for slot, _ in entries[:affordable]]
+            self._delete(slots)
+            if len(slots) == affordable:
+                self._expired_below = slots[-1]
+                return False
+        self._expired_below, self._expire_at = bound, first_kept + self._lateness
+        return True
+
+    def _delete(self, slots: list[bytes]) -> None:
+        self._store.delete_many(slots)
+        self.fold.forget(self._spans(slots))
+
+    def _spans(self, slots: Iterable[bytes]) -> Iterator[tuple[bytes, int, int]]:
+        for slot in slots:
+            pane = unpack_time(slot)
+            yield slot[TIME_SIZE:], pane, self._grid.pane_after(pane) - 1
+
+    def _save_cursor(self) -> None:
+        self._cursor.put(b"", pack_time(self._end) + self._from_key)
+        self._has_cursor = True
+
+    def _drop_cursor(self) -> None:
+        if self._has_cursor:
+            self._cursor.delete(b"")
+            self._has_cursor = False
+
+    def _note_updates(self, batch: Batch) -> None:
+        grid, watermark = self._grid, self.ctx.watermark
+        keys: defaultdict[int, set[bytes]] = defaultdict(set)
+        for pane, key in zip(grid.panes_of(batch.times), batch.keys, strict=True):
+            keys[pane].add(key)
+        for pane, changed in keys.items():
+            if self.early:
+                self._changed[pane] |= changed
+            for start in grid.starts_holding(pane):
+                if start + grid.size > watermark:
+                    break
+                self._corrected[start] |= changed
+
+    def _post_corrected(self) -> None:
+        if self._corrected:
+            windows, self._corrected = self._corrected, defaultdict(set)
+            self._post_kept(windows, "corrected")
+
+    def _post_kept(self, windows: dict[int, set[bytes]], timing: Timing) -> None:
+        starts = sorted(windows)
+        times = list(self._times(starts[0], starts[-1] + self._reach)) if self._by_panes and starts else starts
+        for start in starts:
+            for key in sorted(windows[start]):
+                self.post(key, self._kept(start, key, times, timing), start + self._grid.size - 1)
+
+    def _kept(self, start: int, key: bytes, times: list[int], timing: Timing) -> Windowed[Any]:
+        """The present result of a window that stays stored. Its entries have some of `times`, which are sorted."""
+        end = start + self._grid.size
+        own = times[bisect_left(times, start) : bisect_left(times, start + self._reach)]
+        parts = [part for time in own if (part := self._store.get(pack_time(time) + key)) is not None]
+        return Windowed(start, end, self.fold.result(self.fold.merged(parts), key, start, end - 1), timing)
+
+    def _times(self, low: int, high: int | None) -> Iterator[int]:
+        """The distinct times of entries in `[low, high)`, at a seek each."""
+        while entries := self._store.scan(pack_time(low), None if high is None else pack_time(high), 1):
+            time = unpack_time(entries[0][0])
+            yield time
+            low = time + 1
