@@ -1,5 +1,6 @@
 """All that is needed to write a topology. Only the names here are public."""
 
+from thalweg.core.avro import Avro
 from thalweg.core.codec import Serde
 from thalweg.core.errors import TopologyError
 from thalweg.core.policies import DeadLetter, Fail, Skip
@@ -17,6 +18,7 @@ from thalweg.dsl.topology import Resource, Topology
 from thalweg.dsl.windows import Count, Hopping, Results, Session, Sliding, Tumbling, Windows
 
 __all__ = [
+    "Avro",
     "Count",
     "DeadLetter",
     "Fail",

@@ -1,0 +1,117 @@
+"""Keys and values as Faust writes them, through Faust's own models and codecs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import date, datetime, time
+from decimal import Decimal
+from typing import Any, Final, Generic, TypeVar
+from uuid import UUID
+
+import msgspec
+
+from thalweg.core.codec import Codec, Place, Serde
+from thalweg.core.errors import BadRecordError, TopologyError
+from thalweg.core.extras import require_extra
+from thalweg.core.serdes import codec_of
+
+T = TypeVar("T")
+
+_LEFT_TO_THE_CODEC: Final = (bytes, datetime, date, time, Decimal, UUID)
+
+
+@dataclass(frozen=True)
+class _Functions(Generic[T]):
+    encode: Callable[[T], bytes]
+    decode: Callable[[bytes], T]
+
+
+class FaustSerde(Codec[T]):
+    """A `faust.Record` model, or a plain type, in one of Faust's registered codecs.
+
+    `codec` is a name such as "json" or "json|binary". Without it the model's own serializer is used, or else JSON.
+    Faust's `null` reads as a tombstone. Whatever the codec, state is kept as JSON.
+    """
+
+    def __init__(self, of: type[T], *, codec: str | None = None, allow_pickle: bool = False) -> None:
+        require_extra("faust", "FaustSerde", "faust")
+        self.of = of
+        model: Any = of if is_model(of) else None
+        self._codec_name = codec or (model and model._options.serializer) or "json"
+        self._codec = faust_codec(self._codec_name)
+        if uses_pickle(self._codec) and not allow_pickle:
+            raise TopologyError(
+                f"the Faust codec {self._codec_name!r} unpickles, so whoever can write to the topic could run code in "
+                "the app; if you trust them all, pass allow_pickle=True"
+            )
+        self._plain = None if model else codec_of(of)
+        stored = self._plain or self._through(faust_codec("json"))
+        self.encode, self.decode = stored.encode, stored.decode
+
+    def describe(self) -> dict[str, Any]:
+        return self._plain.describe() if self._plain else {"format": "faust-json"}
+
+    def on_topic(self, place: Place) -> Serde[T]:
+        return self._through(self._codec)
+
+    def _through(self, codec: Any) -> _Functions[T]:
+        of: Any = self.of
+        model, dumps, loads = is_model(of), codec.dumps, codec.loads
+
+        def encode(value: Any) -> bytes:
+            plain = value.to_representation() if model else msgspec.to_builtins(value, builtin_types=_LEFT_TO_THE_CODEC)
+            data: bytes = dumps(plain)
+            return data
+
+        def decode(data: bytes) -> Any:
+            try:
+                return from_payload(loads(data), of)
+            except Exception as error:
+                raise BadRecordError(f"it is not {self!r}: {error!s:.200}") from None
+
+        return _Functions(encode, decode)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, FaustSerde) and (self.of, self._codec_name) == (other.of, other._codec_name)
+
+    def __hash__(self) -> int:
+        return hash(self.of)
+
+    def __repr__(self) -> str:
+        return f"{getattr(self.of, '__name__', self.of)} in Faust's codec {self._codec_name!r}"
+
+
+def is_model(of: object) -> bool:
+    return isinstance(of, type) and getattr(of, "__is_model__", False)
+
+
+def from_payload(payload: Any, of: Any) -> Any:
+    """What a Faust codec decoded, as a value of a model or of a plain type."""
+    if payload is None:
+        return None
+    if is_model(of):
+        return of.from_data(payload, preferred_type=of)
+    if of is str and isinstance(payload, bytes):
+        return payload.decode()
+    return msgspec.convert(payload, of, str_keys=True)
+
+
+def faust_codec(name: Any) -> Any:
+    from faust.serializers.codecs import codecs, get_codec
+
+    try:
+        codec = get_codec(name)
+    except (KeyError, TypeError):
+        codec = None
+    if not hasattr(codec, "loads"):
+        raise TopologyError(f"Faust has no codec {name!r}; register it first, or use one of {', '.join(codecs)}")
+    return codec
+
+
+def uses_pickle(codec: Any) -> bool:
+    """True of Faust's restricted and scanning variants too."""
+    from faust.serializers.codecs import raw_fickling_pickle, raw_pickle, restricted_pickle
+
+    pickles = isinstance(codec, raw_pickle | raw_fickling_pickle | restricted_pickle)
+    return pickles or any(map(uses_pickle, getattr(codec, "children", ())))
