@@ -15,6 +15,11 @@ from thalweg.core.errors import ThalwegError
 
 COMMANDS: Final[dict[str, str]] = {
     # A command's name, and the module whose `command` it is. `--help` lists them in this order.
+    "demo": "thalweg.cli.demo",
+    "topics": "thalweg.cli.topics",
+    "send": "thalweg.cli.send",
+    "tail": "thalweg.cli.tail",
+    "describe": "thalweg.cli.describe",
 }
 
 

@@ -1,0 +1,60 @@
+"""`thalweg demo`"""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+import click
+
+from thalweg.cli.demo.scenes import Result, in_memory, on_kafka
+from thalweg.cli.demo.shoppers import Shoppers
+from thalweg.core.errors import ThalwegError
+from thalweg.core.time import format_time
+from thalweg.testing.kafka import NoBrokerError, real_broker
+
+
+@click.command("demo")
+def command() -> None:
+    """Runs an example on two instances, kills one, and checks the results.
+
+    It starts a Kafka broker of its own, which takes Java and Maven, and leaves nothing behind but Kafka's jars in
+    the cache. Without them it runs on the in-memory broker, and says so.
+    """
+    shoppers = Shoppers()
+    click.echo("The app is thalweg.examples.shop: it counts clicks per product per minute.")
+    click.echo("Starting a broker. The first time, that includes a download.")
+    with ExitStack() as stack:
+        try:
+            kafka = stack.enter_context(real_broker())
+        except NoBrokerError as error:
+            click.echo(f"Kafka cannot be started here: {error}")
+            click.echo("Broker: in memory, NOT Kafka. One worker runs in this process, and its crash is simulated.")
+            results = in_memory(shoppers)
+        else:
+            click.echo(f"Broker: {kafka.version} at {kafka.address}")
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="thalweg-demo-")))
+            results = on_kafka(kafka.address, folder, shoppers)
+    compare(results, shoppers)
+
+
+def compare(results: Sequence[Result], shoppers: Shoppers) -> None:
+    """Shows the results beside the batch count, and fails if any is wrong, missing or repeated."""
+    found = sorted((counted.start, product, counted.value) for product, counted in results)
+    expected = sorted((start, product, count) for (start, product), count in shoppers.batch_count.items())
+    click.echo(f"\n  {'minute':<8}{'product':<10}{'thalweg':>8}{'batch':>8}")
+    for start, product, count in found[:5]:
+        click.echo(f"  {format_time(start)[11:16]:<8}{product:<10}{count:>8}{shoppers.batch_count[start, product]:>8}")
+    click.echo("  ...\n")
+    if found != expected:
+        raise ThalwegError(
+            f"the results differ from the batch count: there are {len(found):,} for its {len(expected):,}, "
+            f"and {len(set(expected) - set(found)):,} of those are wrong or missing"
+        )
+    click.secho(
+        f"All {len(found):,} results equal a plain batch count of the {shoppers.batch_count.total():,} clicks: "
+        "none lost, none counted twice.",
+        bold=True,
+    )

@@ -1,0 +1,131 @@
+"""What the demo does, on Kafka and without it."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+from typing import Final, TypeAlias
+
+import click
+
+from thalweg.broker.errors import UnavailableError
+from thalweg.broker.interface import Broker, Records
+from thalweg.cli.connection import Connection
+from thalweg.cli.demo.instances import Instance
+from thalweg.cli.demo.shoppers import Shoppers
+from thalweg.cli.tail import committed_records
+from thalweg.cli.topics import create_missing
+from thalweg.cli.user_topics import find_topic, partitions_of
+from thalweg.core.errors import ThalwegError
+from thalweg.dsl import Windowed
+from thalweg.dsl.topology import plan_of
+from thalweg.examples.shop import CLICKS, COUNTS, app
+
+Result: TypeAlias = tuple[str, Windowed[int]]
+
+_PARTITIONS: Final = 4
+_PATIENCE: Final = 120.0
+
+
+def on_kafka(address: str, folder: Path, shoppers: Shoppers) -> list[Result]:
+    with Connection(address).broker(plan_of(app).app) as broker, ExitStack() as stack:
+        shop = Shop(broker, address, folder, shoppers, stack)
+        first, second = shop.start("a"), shop.start("b")
+        click.echo(f"1. Started two instances of `thalweg run`, as processes {first.pid} and {second.pid}.")
+        shop.trade_until("the instances to share the work", lambda: shop.shares() == [_PARTITIONS // 2] * 2)
+        shop.trade_until_processed(10_000)
+        click.echo(
+            f"2. Each has half of the {_PARTITIONS} partitions, and they have counted {shop.processed():,} clicks."
+        )
+
+        shop.destroy(second)
+        click.echo(f"3. Killed process {second.pid} with SIGKILL, and deleted its disk. The clicks keep coming.")
+        shop.trade_until("the survivor to take over", lambda: shop.shares() == [_PARTITIONS])
+        shop.trade_until_processed(5_000)
+        click.echo(f"4. Process {first.pid} took over, restored the lost state from Kafka, and caught up.")
+
+        first.stop()
+        shop.start("a", "--drain").wait()
+        click.echo("5. Stopped it, and closed the last windows with `thalweg run --drain`.")
+        return shop.results()
+
+
+def in_memory(shoppers: Shoppers) -> list[Result]:
+    from thalweg.testing import Driver
+
+    with Driver(app, partitions=_PARTITIONS) as driver:
+        for user, each in shoppers.click(300, over=150_000):
+            driver.send(CLICKS, user, each)
+        click.echo("1. Counted 300 clicks.")
+        driver.restart(lose_disk=True)
+        click.echo("2. Crashed the worker and dropped its disk. It restored its state from the changelog.")
+        for user, each in shoppers.click(300, over=150_000):
+            driver.send(CLICKS, user, each)
+        driver.advance_watermark(shoppers.time + 60_000)
+        click.echo("3. Counted 300 more, and closed the last windows.")
+        return driver.read(COUNTS)
+
+
+class Shop:
+    """The example on a real broker, with its instances and a steady stream of clicks. `stack` cleans up."""
+
+    def __init__(self, broker: Broker, address: str, folder: Path, shoppers: Shoppers, stack: ExitStack) -> None:
+        self._plan = plan_of(app)
+        create_missing(broker, self._plan, _PARTITIONS)
+        self._broker, self._address, self._folder = broker, address, folder
+        self._shoppers = shoppers
+        self._stack = stack
+        self._writer = stack.enter_context(closing(broker.writer(2**22, timeout=60.0)))
+        self._inputs = partitions_of(broker, CLICKS.name)
+        self._running: list[Instance] = []
+
+    def start(self, name: str, *flags: str) -> Instance:
+        instance = Instance(name, self._address, self._folder, *flags)
+        self._stack.callback(instance.destroy)
+        self._running.append(instance)
+        return instance
+
+    def destroy(self, instance: Instance) -> None:
+        self._running.remove(instance)
+        instance.destroy()
+
+    def trade(self) -> None:
+        """A tenth of a second of the demo, which is five seconds of shopping."""
+        for instance in self._running:
+            instance.check_alive()
+        key, value = find_topic(self._plan, CLICKS.name).serdes(None)
+        clicks = self._shoppers.click(500, over=5000)
+        keys: list[bytes | None] = [key.encode(user) for user, _ in clicks]
+        values: list[bytes | None] = [value.encode(each) for _, each in clicks]
+        self._writer.send(CLICKS.name, Records(keys, values, [time.time_ns() // 1_000_000] * len(clicks)))
+        self._writer.flush()
+        time.sleep(0.1)
+
+    def trade_until(self, what: str, reached: Callable[[], bool]) -> None:
+        deadline = time.monotonic() + _PATIENCE
+        while time.monotonic() < deadline:
+            self.trade()
+            with suppress(UnavailableError):
+                if reached():
+                    return
+        raise ThalwegError(f"waited {_PATIENCE:.0f} s for {what}; is this machine very busy?")
+
+    def trade_until_processed(self, more: int) -> None:
+        goal = self._shoppers.batch_count.total() + more
+        self.trade_until("the clicks to be counted", lambda: self.processed() >= goal)
+
+    def shares(self) -> list[int]:
+        return [len(member.partitions) for member in self._broker.members(self._plan.app, timeout=1.0)]
+
+    def processed(self) -> int:
+        return sum(each.offset for each in self._broker.committed(self._plan.app, self._inputs).values())
+
+    def results(self) -> list[Result]:
+        key, value = find_topic(self._plan, COUNTS.name).serdes(None)
+        return [
+            (key.decode(product or b""), value.decode(counted or b""))
+            for fetched in committed_records(self._broker, COUNTS.name)
+            for product, counted in zip(fetched.records.keys, fetched.records.values, strict=True)
+        ]

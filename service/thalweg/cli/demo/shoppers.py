@@ -1,0 +1,38 @@
+"""Made-up clicks, and the plain count of them that the app's results must equal."""
+
+from __future__ import annotations
+
+import random
+import time
+from collections import Counter
+from typing import Final
+
+from thalweg.core.time import HOUR
+from thalweg.examples.shop import Click
+
+_PRODUCTS: Final = ("tea", "coffee", "cocoa", "mate", "chai", "rooibos", "matcha", "cider")
+_MINUTE: Final = 60_000
+
+
+class Shoppers:
+    """They start a day ago, so that minutes can pass quickly. Their clicks come up to 2 s out of order."""
+
+    def __init__(self) -> None:
+        self._random = random.Random(0)
+        self.time = _now() - 24 * HOUR
+        self.batch_count: Counter[tuple[int, str]] = Counter()
+        """Clicks by the start of their minute and their product."""
+
+    def click(self, count: int, over: int) -> list[tuple[str, Click]]:
+        """The next clicks with their users, spread over that many milliseconds."""
+        clicks = []
+        for product in self._random.choices(_PRODUCTS, range(len(_PRODUCTS), 0, -1), k=count):
+            self.time = min(self.time + over // count, _now())
+            at = self.time - self._random.randrange(2000)
+            self.batch_count[at - at % _MINUTE, product] += 1
+            clicks.append((f"user-{self._random.randrange(1000)}", Click(product, at)))
+        return clicks
+
+
+def _now() -> int:
+    return time.time_ns() // 1_000_000

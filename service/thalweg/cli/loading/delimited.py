@@ -1,0 +1,123 @@
+"""CSV and its relatives. The header is the first line that names the fields, and it shows the delimiter."""
+
+from __future__ import annotations
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import chain, dropwhile, islice
+from typing import Final
+
+from thalweg.cli.loading.rows import MAX_RECORD, TOO_LONG, LoadError, Row, Upload, fold, quoted
+from thalweg.cli.loading.text import lines
+
+_DELIMITERS: Final = ",;\t|"
+_HEADER_WITHIN: Final = 30
+
+
+def read_csv(upload: Upload) -> Iterator[Row]:
+    csv.field_size_limit(MAX_RECORD)
+    numbered = lines(upload)
+    top = list(islice(dropwhile(lambda each: not each[1].strip(" \n" + _DELIMITERS), numbered), _HEADER_WITHIN))
+    if not top:
+        return
+    index, delimiter = _find_header(top, upload)
+    if any(line.strip(f" \n{delimiter}") and not re.match("sep=.$", line) for _, line in top[:index]):
+        upload.note(f"The header is on line {top[index][0]}; what is above it was passed over.")
+    if delimiter == ";":
+        upload.on_semicolons()
+
+    records = _records(chain(top[index:], numbered), delimiter)
+    header_line, header = next(records)
+    padded = any(cell != cell.strip() for cell in header)
+    names = [cell.strip() for cell in header]
+    while names and not names[-1]:
+        names.pop()
+    for column, name in enumerate(names):
+        if name and names.index(name) != column:
+            raise LoadError(f"line {header_line}, column {column + 1}", f"a second column {quoted(name)}; rename one")
+
+    for line, cells in records:
+        if cells == header or not any(map(str.strip, cells)):
+            continue
+        if len(cells) < len(names) or any(map(str.strip, cells[len(names) :])):
+            raise LoadError(
+                f"line {line}, column {min(len(cells), len(names)) + 1}",
+                f"this row has {len(cells)} cells and the header has {len(names)}; "
+                f"put a cell that holds {delimiter!r} in double quotes, and remove lines that are not records",
+            )
+        fields = dict(zip(names, map(str.strip, cells) if padded else cells, strict=False))
+        fields.pop("", None)  # The unnamed column is a data frame's index.
+        yield Row(fields, partial(_place, line, names))
+
+
+def _place(line: int, names: list[str], field: str | None) -> str:
+    return f"line {line}, column {names.index(field) + 1}" if field and field in names else f"line {line}"
+
+
+def _records(numbered: Iterator[tuple[int, str]], delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    """The cells of each record, with the line that it starts on."""
+    first_line = size = 0
+
+    def measured() -> Iterator[str]:
+        nonlocal first_line, size
+        for number, line in numbered:
+            first_line = first_line if size else number
+            size += len(line)
+            if size > MAX_RECORD:
+                raise LoadError(f"line {first_line}", f"{TOO_LONG}; is a quote left open?")
+            yield line
+
+    try:
+        for cells in csv.reader(measured(), delimiter=delimiter, skipinitialspace=True, strict=True):
+            yield first_line, cells
+            size = 0
+    except csv.Error as error:
+        raise LoadError(
+            f"line {first_line}", f'the quotes do not pair up ({error}); inside a quoted cell, write " as ""'
+        ) from None
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    return [cell for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []) if cell.strip()]
+
+
+def _find_header(top: Sequence[tuple[int, str]], upload: Upload) -> tuple[int, str]:
+    """The index of the header among the first lines, and the delimiter."""
+    splits = {
+        (index, delimiter): _cells(line, delimiter)
+        for index, (_, line) in enumerate(top)
+        for delimiter in upload.delimiter or _DELIMITERS
+        if line.strip() and not re.match("sep=.$", line)
+    }
+    known = {fold(name) for name in upload.required + upload.optional}
+    if not known:
+        return _widest(splits, top)
+    named = {split: known.intersection(map(fold, cells)) for split, cells in splits.items()}
+    best = max(splits, key=lambda split: (len(named[split]), -split[0], len(splits[split])), default=(0, ","))
+    missing = [name for name in upload.required if fold(name) not in named.get(best, ())]
+    if missing or not named.get(best):
+        raise LoadError(
+            f"line {top[best[0]][0]}",
+            f"no column is named {' or '.join(map(repr, missing or upload.optional))} in "
+            f"{quoted(top[best[0]][1].strip())}; add or mend the header, or give --delimiter or --format",
+        )
+    return best
+
+
+def _widest(splits: dict[tuple[int, str], list[str]], top: Sequence[tuple[int, str]]) -> tuple[int, str]:
+    """With no field to look for, the header is the first line that is as wide as the table."""
+    widths = Counter((delimiter, len(cells)) for (_, delimiter), cells in splits.items() if len(cells) > 1)
+    if not widths:
+        return next((split for split, cells in splits.items() if cells), (0, ","))
+    (delimiter, width), count = widths.most_common(1)[0]
+    index = next(index for (index, used), cells in splits.items() if used == delimiter and len(cells) >= width)
+    for other in {other for (other, _), rows in widths.items() if rows == count} - {delimiter}:
+        if len(splits[index, other]) > 1:
+            raise LoadError(
+                f"line {top[index][0]}",
+                f"both {delimiter!r} and {other!r} could separate the columns; give --delimiter",
+            )
+    return index, delimiter

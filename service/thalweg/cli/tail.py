@@ -1,0 +1,99 @@
+"""`thalweg tail`"""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from typing import Final
+
+import click
+
+from thalweg.broker.interface import Broker, Fetched
+from thalweg.cli.connection import Connection
+from thalweg.cli.options import AppFirstCommand, app_argument, connection_options
+from thalweg.cli.user_topics import dead_letter_topics, find_topic, json_line, partitions_of, shown
+from thalweg.core.errors import ThalwegError
+from thalweg.dsl import Topology
+from thalweg.dsl.topology import plan_of
+
+_BUFFER: Final = 16 * 2**20
+_PATIENCE: Final = 5.0
+"""Seconds of silence after which the broker is asked why."""
+
+
+@click.command("tail", cls=AppFirstCommand)
+@app_argument
+@click.argument("topic")
+@click.option("--follow", "-f", is_flag=True, help="Wait for new records, until Ctrl-C.")
+@click.option("--details", is_flag=True, help="Add each record's partition, offset and headers.")
+@connection_options
+def command(app: Topology, topic: str, follow: bool, details: bool, connection: Connection) -> None:
+    """Prints a topic's committed records as JSON Lines.
+
+    Each line has `key`, `value` and `timestamp`. It reads from the start to the present end. Records are in
+    order within a partition, and so for each key.
+
+    \b
+    Example:
+      thalweg tail shop:app click-counts --follow
+    """
+    plan = plan_of(app)
+    decoders: list[Callable[[bytes], object]] = [bytes, bytes]
+    if topic not in dead_letter_topics(plan):
+        decoders = [serde.decode for serde in find_topic(plan, topic).serdes(connection.registry())]
+    with connection.broker(plan.app) as broker:
+        for fetched in committed_records(broker, topic, follow=follow):
+            sys.stdout.buffer.writelines(_lines(fetched, *decoders, details=details))
+            sys.stdout.buffer.flush()
+
+
+def committed_records(broker: Broker, topic: str, *, follow: bool = False) -> Iterator[Fetched]:
+    """All that the topic holds now, or with `follow` all that it ever will."""
+    partitions = partitions_of(broker, topic)
+    starts, ends = broker.start_offsets(partitions), broker.end_offsets(partitions)
+    unread = {partition for partition in partitions if follow or starts[partition] < ends[partition]}
+    with closing(broker.reader(_BUFFER)) as reader:
+        reader.assign({partition: starts[partition] for partition in unread})
+        last_heard = time.monotonic()
+        while unread:
+            for fetched in reader.read(2000, 0.1):
+                yield fetched
+                last_heard = time.monotonic()
+            if follow:
+                continue
+            positions = reader.positions(unread)
+            finished = {partition for partition in unread if positions[partition] >= ends[partition]}
+            reader.unassign(finished)
+            unread -= finished
+            if unread and time.monotonic() - last_heard > _PATIENCE:
+                stable = broker.end_offsets(unread, stable=True)
+                if all(positions[partition] >= stable[partition] for partition in unread):
+                    click.echo("Note: a transaction is still open, and what follows it is not shown.", err=True)
+                    return
+                last_heard = time.monotonic()
+
+
+def _lines(
+    fetched: Fetched, decode_key: Callable[[bytes], object], decode_value: Callable[[bytes], object], *, details: bool
+) -> Iterator[bytes]:
+    records, (topic, partition) = fetched.records, fetched.partition
+    for row, offset in enumerate(fetched.offsets):
+        key, value = records.keys[row], records.values[row]
+        try:
+            fields = {
+                "key": None if key is None else decode_key(key),
+                "value": None if value is None else decode_value(value),
+                "timestamp": records.timestamps[row],
+            }
+        except ThalwegError:
+            raise
+        except Exception as error:
+            raise ThalwegError(
+                f"topic {topic!r}, partition {partition}, offset {offset} does not decode as the app's type: {error!r}"
+            ) from None
+        if details:
+            headers = (records.headers and records.headers[row]) or {}
+            fields |= {"partition": partition, "offset": offset, "headers": {n: shown(v) for n, v in headers.items()}}
+        yield json_line(**fields)

@@ -1,0 +1,86 @@
+"""The topics of an app that belong to its user, and how their records are shown."""
+
+from __future__ import annotations
+
+import base64
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from thalweg.broker.interface import Broker, Partition
+from thalweg.core.codec import Codec, Place, Registry, Serde
+from thalweg.core.errors import RefusedError
+from thalweg.core.policies import DeadLetter
+from thalweg.operators.plan import Plan, Source
+
+
+@dataclass(frozen=True)
+class UserTopic:
+    name: str
+    role: str
+    key: Codec[Any]
+    value: Codec[Any]
+    source: Source | None = None
+
+    def serdes(self, registry: Registry | None) -> tuple[Serde[Any], Serde[Any]]:
+        return (
+            self.key.on_topic(Place(self.name, "key", registry)),
+            self.value.on_topic(Place(self.name, "value", registry)),
+        )
+
+
+def user_topics(plan: Plan) -> dict[str, UserTopic]:
+    """Inputs, then outputs."""
+    sources = [*plan.sources.values(), *(table.source for table in plan.global_sources)]
+    found = {source.topic: UserTopic(source.topic, "input", source.key, source.value, source) for source in sources}
+    for name, output in plan.outputs.items():
+        read = found[name].source if name in found else None
+        found[name] = UserTopic(name, "input and output" if read else "output", output.key, output.value, read)
+    return found
+
+
+def dead_letter_topics(plan: Plan) -> list[str]:
+    policies = (source.on_error for source in plan.sources.values())
+    return list(dict.fromkeys(policy.topic for policy in policies if isinstance(policy, DeadLetter)))
+
+
+def internal_topics(plan: Plan) -> dict[str, str]:
+    """The topics that the app's named steps own, each with its role."""
+    return {
+        **{plan.topic_read_by(step): "repartition" for step in plan.shuffles},
+        **{plan.changelog(store): "changelog" for store in plan.stores},
+        **dict.fromkeys(dead_letter_topics(plan), "dead letters"),
+    }
+
+
+def find_topic(plan: Plan, name: str) -> UserTopic:
+    topics = user_topics(plan)
+    if name not in topics:
+        raise RefusedError(f"the app {plan.app!r} neither reads nor writes {name!r}; it has {', '.join(topics)}")
+    return topics[name]
+
+
+def partitions_of(broker: Broker, name: str) -> list[Partition]:
+    found = broker.topics([name])
+    if name not in found:
+        raise RefusedError(f"the topic {name!r} does not exist; create it with `thalweg topics APP --create`")
+    return [Partition(name, number) for number in range(found[name].partitions)]
+
+
+def json_line(**fields: object) -> bytes:
+    """One record as `tail` prints it, and as `send` reads it back."""
+    return _ENCODER.encode({name: shown(value) for name, value in fields.items()}) + b"\n"
+
+
+def shown(value: object) -> object:
+    """Raw bytes are shown as text if they are text."""
+    if not isinstance(value, bytes):
+        return value
+    try:
+        return value.decode()
+    except UnicodeDecodeError:
+        return {"base64": base64.b64encode(value).decode()}
+
+
+_ENCODER = msgspec.json.Encoder(enc_hook=repr)

@@ -1,0 +1,155 @@
+"""The commands, as far as they need no broker."""
+
+import json
+import sys
+import time
+import uuid
+from pathlib import Path
+
+import click
+import pytest
+from click.testing import CliRunner
+
+from thalweg.cli.demo import compare
+from thalweg.cli.demo.shoppers import Shoppers
+from thalweg.cli.main import COMMANDS, thalweg
+from thalweg.cli.options import DURATION, SIZE
+from thalweg.core.errors import ThalwegError
+from thalweg.dsl import Windowed
+
+SHOP = "thalweg.examples.shop:app"
+PRELUDE = "from thalweg.dsl import *\napp = Topology('test')\nIN = Topic('in', key=str, value=int)\n"
+
+
+def run(*args, **options):
+    return CliRunner().invoke(thalweg, args, catch_exceptions=False, **options)
+
+
+@pytest.fixture
+def module(tmp_path, monkeypatch):
+    """Writes a module in the current directory, and gives its APP."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+    def write(source):
+        name = f"app_{uuid.uuid4().hex}"
+        Path(f"{name}.py").write_text(source)
+        return f"{name}:app"
+
+    return write
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_help_explains_every_flag_and_names_its_variable(name):
+    shown = "".join(run(name, "--help").stdout.split())
+    command = thalweg.get_command(None, name)
+    assert command.help
+    for option in command.params:
+        if isinstance(option, click.Option) and not option.hidden:
+            assert option.help
+            assert f"THALWEG_{max(option.opts, key=len)[2:].upper().replace('-', '_')}" in shown
+
+
+def test_variables_stand_in_for_the_app_and_for_flags():
+    env = {"THALWEG_APP": SHOP, "THALWEG_KEY": "user", "THALWEG_DRY_RUN": "1"}
+    for arguments in (["clicks"], ["clicks", "-"], ["--format", "csv", "clicks"], [SHOP, "clicks"]):
+        result = run("send", *arguments, env=env, input="user,product,at\nu1,tea,5\n")
+        assert json.loads(result.stdout) == {"key": "u1", "value": {"product": "tea", "at": 5}}
+
+
+@pytest.mark.parametrize(
+    ("app", "words"),
+    [
+        ("shop.py", "module:attribute"),
+        ("src/shop.py:app", "module:attribute"),
+        (".shop:app", "module:attribute"),
+        ("no_such.module:app", "there is no module 'no_such.module'"),
+        ("thalweg.examples.shop:ap", f"does not exist; try {SHOP}"),
+        ("thalweg.examples.shop:CLICKS", "is a Topic, not a Topology"),
+    ],
+)
+def test_an_app_that_is_not_there(app, words):
+    result = run("describe", app)
+    assert (result.exit_code, result.stderr.count("\n")) == (2, 1)
+    assert words in result.stderr
+
+
+@pytest.mark.parametrize("source", ["import no_such_library", "1 / 0", "def broken(:", "raise SystemExit(0)"])
+def test_an_app_that_does_not_import_shows_its_own_frames_only(module, source):
+    app = module("\n" + source)
+    result = run("describe", app)
+    (frame,) = [line for line in result.stderr.splitlines() if line.startswith("  File ")]
+    assert f'{app.removesuffix(":app")}.py", line 2' in frame
+    assert result.exit_code == 2
+
+
+def test_a_duplicate_name_is_one_message_with_the_users_line(module):
+    app = module(PRELUDE + "numbers = app.stream(IN)\nnumbers.count(name='twice')\nnumbers.count(name='twice')\n")
+    result = run("run", app)
+    assert (result.exit_code, result.stderr.count("\n")) == (2, 1)
+    assert "'twice'" in result.stderr
+    assert ".py:6" in result.stderr
+
+
+def test_durations_and_sizes():
+    assert [DURATION(text) for text in ("100ms", "1.5s", "2 m")] == [0.1, 1.5, 120]
+    assert [SIZE(text) for text in ("512MiB", "1gi", "2GB")] == [512 * 2**20, 2**30, 2 * 10**9]
+    for kind, text in ((DURATION, "100"), (DURATION, "0s"), (DURATION, "-1s"), (SIZE, "512"), (SIZE, "1ms")):
+        with pytest.raises(click.BadParameter):
+            kind(text)
+
+
+def test_describe_cuts_stages_at_repartition_topics():
+    described = json.loads(run("describe", SHOP, "--format", "json").stdout)
+    assert [stage[0]["reads"] for stage in described["stages"]] == ["clicks", "shop.by-product.repartition"]
+    assert described["stages"][1][-1]["writes"] == "click-counts"
+    assert {topic["name"]: topic["role"] for topic in described["topics"]}.items() >= {
+        ("clicks", "input"),
+        ("click-counts", "output"),
+        ("shop.by-product.repartition", "repartition"),
+        ("shop.clicks-per-minute.changelog", "changelog"),
+    }
+    assert [store["name"] for store in described["stores"]] == ["clicks-per-minute"]
+
+
+def test_describe_puts_joined_sources_in_one_stage_and_marks_what_is_outside_the_promise(module):
+    app = module(
+        PRELUDE + "table = app.table(Topic('rows', key=str, value=int), name='rows')\n"
+        "app.stream(IN).join(table, max).to(Topic('out', key=str, value=int))\n"
+    )
+    (stage,) = json.loads(run("describe", app, "--format", "json").stdout)["stages"]
+    (marked,) = [step for step in stage if step["caveat"]]
+    assert "join" in marked["kind"]
+    assert marked["caveat"] in run("describe", app).stdout
+    diagram = run("describe", app, "--format", "mermaid").stdout
+    assert diagram.count(":::caveat") == 1
+    assert [f"s{link['step']} --> s{marked['id']}" in diagram for link in marked["inputs"]] == [True, True]
+
+
+@pytest.mark.parametrize(
+    ("at", "words"), [(1_709_283_600, "seconds"), (-1, "before 1970"), (int(time.time() + 86_400) * 1000, "future")]
+)
+def test_send_refuses_a_time_that_would_stop_the_app(at, words):
+    result = run("send", SHOP, "clicks", "--dry-run", input=f"product,at\ntea,{at}\n")
+    assert result.exit_code == 1
+    assert "line 2: its event time" in result.stderr
+    assert words in result.stderr
+
+
+def test_send_warns_when_the_app_needs_keys_and_names_the_topics_it_has():
+    sessions = ("send", "thalweg.examples.sessions:app")
+    assert "--key" in run(*sessions, "page-views", "--dry-run").stderr
+    assert run("send", SHOP, "clicks", "--dry-run").stderr == ""
+    result = run(*sessions, "views", "--dry-run")
+    assert result.exit_code == 2
+    assert "page-views, visits" in result.stderr
+
+
+def test_the_demos_comparison_can_fail():
+    shoppers = Shoppers()
+    shoppers.click(50, over=120_000)
+    right = [(product, Windowed(start, start + 60_000, n)) for (start, product), n in shoppers.batch_count.items()]
+    compare(right, shoppers)
+    for wrong in (right[1:], right + right[:1]):
+        with pytest.raises(ThalwegError, match="differ"):
+            compare(wrong, shoppers)

@@ -1,0 +1,241 @@
+import enum
+import gzip
+import io
+import json
+from dataclasses import dataclass, field
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from zoneinfo import ZoneInfo
+
+import msgspec
+import pytest
+
+from thalweg.cli.loading.loader import Layout, Loader
+from thalweg.cli.loading.rows import MAX_DEPTH, MAX_RECORD
+from thalweg.core.errors import ThalwegError
+
+NINE = 1_709_283_600_000
+
+
+@dataclass
+class Sale:
+    product_name: str
+    at: int
+
+
+def load(data, of=Sale, name="-", notes=None, key_type=str, **layout):
+    loader = Loader(key_type, of, Layout(**layout), (notes if notes is not None else []).append)
+    file = io.BytesIO(data.encode() if isinstance(data, str) else data)
+    return [(entry.key, entry.value) for entry in loader.entries(file, name)]
+
+
+def refusal(*args, **options):
+    with pytest.raises(ThalwegError) as caught:
+        load(*args, **options)
+    return str(caught.value)
+
+
+CSV = f"user,product_name,at\nu1,thé,{NINE}\n007,a b,{NINE + 1000}\n"
+ROWS = [{"user": "u1", "product_name": "thé", "at": NINE}, {"user": "007", "product_name": "a b", "at": NINE + 1000}]
+LINES = "".join(json.dumps(row) + "\n" for row in ROWS)
+SAVED = {
+    "csv": CSV,
+    "byte-order mark": "\ufeff" + CSV,
+    "utf-16": CSV.encode("utf-16"),
+    "crlf": CSV.replace("\n", "\r\n"),
+    "cr": CSV.replace("\n", "\r"),
+    "no last newline": CSV.strip(),
+    "blank lines": "\n\n" + CSV.replace("\n", "\n\n,,\n"),
+    "semicolons": CSV.replace(",", ";"),
+    "tabs": CSV.replace(",", "\t"),
+    "padding": CSV.replace(",", " , "),
+    "trailing delimiters": CSV.replace("\n", ",,\n"),
+    "title": "Sales, March; final\nExported today\n\n" + CSV,
+    "sep line": "sep=;\n" + CSV.replace(",", ";"),
+    "header case": CSV.replace("user,product_name,at", "USER,Product Name,At"),
+    "joined files": CSV.replace("007", "\ufeffuser,product_name,at\n007"),
+    "iso times": CSV.replace(str(NINE + 1000), "2024-03-01 10:00:01+01:00").replace(str(NINE), "2024-03-01T09:00Z"),
+    "whole floats": CSV.replace("000\n", "000.0\n"),
+    "gzip": gzip.compress(CSV.encode()),
+    "json lines": LINES,
+    "json lines from windows": "\ufeff" + LINES.replace("\n", "\r\n\r\n"),
+    "json array": json.dumps(ROWS),
+    "indented array": json.dumps(ROWS, indent=2),
+    "indented objects": "\n".join(json.dumps(row, indent=2) for row in ROWS),
+    "camel case": LINES.replace("product_name", "productName"),
+    "gzipped json": gzip.compress(LINES.encode()),
+}
+
+
+@pytest.mark.parametrize("way", SAVED)
+def test_however_it_was_saved(way):
+    assert load(SAVED[way], key="user") == [("u1", Sale("thé", NINE)), ("007", Sale("a b", NINE + 1000))]
+
+
+def test_what_is_passed_over_is_mentioned():
+    notes = []
+    load("A title\n" + CSV, notes=notes)
+    assert "line 2" in notes[0]
+    assert "['user']" in notes[1]
+
+
+class Size(enum.Enum):
+    SMALL = "s"
+    LARGE = "l"
+
+
+def cell(text, of, delimiter=",", **layout):
+    return load(f'k{delimiter}v\nx{delimiter}"{text}"\n', of, key="k", **layout)[0][1]
+
+
+@pytest.mark.parametrize(
+    ("text", "of", "options", "value"),
+    [
+        ("1.234", float, {}, 1.234),
+        ("1,5", float, {"delimiter": ";"}, 1.5),
+        ("0,125", float, {"delimiter": ";"}, 0.125),
+        ("1.234,50", Decimal, {}, Decimal("1234.50")),
+        ("1,234,567", int, {}, 1_234_567),
+        ("1 234", int, {}, 1234),
+        ("1,234", float, {"decimal": ","}, 1.234),
+        ("1,234", int, {"decimal": "."}, 1234),
+        ("-7", int, {}, -7),
+        ("NA", float | None, {}, None),
+        ("NA", str | None, {}, "NA"),
+        ("", str, {}, ""),
+        ("TRUE", bool, {}, True),
+        ("Large", Size, {}, Size.LARGE),
+        ("[1, 2]", list[int], {}, [1, 2]),
+        ("2024-03-01", date, {}, date(2024, 3, 1)),
+        (str(NINE), datetime, {}, datetime(2024, 3, 1, 9, tzinfo=UTC)),
+        ("2024-03-01 10:00", int, {"timezone": ZoneInfo("Europe/Paris")}, NINE),
+        ("01/03/2024 09:00", int, {"timezone": UTC, "time_format": "%d/%m/%Y %H:%M"}, NINE),
+    ],
+)
+def test_cells_become_their_type(text, of, options, value):
+    found = cell(text, of, **options)
+    assert (found, type(found)) == (value, type(value))
+
+
+@pytest.mark.parametrize(
+    ("text", "of", "options", "remedy"),
+    [
+        ("1,234", float, {}, "--decimal"),
+        ("1.234", float, {"delimiter": ";"}, "--decimal"),
+        ("1.000", int, {}, "--decimal"),
+        ("1.5", int, {}, "whole number"),
+        ("1.70928E+12", int, {}, "lost digits"),
+        ("", int, {}, "empty"),
+        ("maybe", bool, {}, "neither true nor false"),
+        ("01/02/2024", datetime, {}, "--time-format"),
+        ("01/02/2024", int, {}, "--time-format"),
+        ("2024-03-01 09:00", int, {}, "--timezone"),
+        ("2024-10-27 02:30", datetime, {"timezone": ZoneInfo("Europe/Paris")}, "twice or never"),
+        ("1709283600", datetime, {}, "milliseconds"),
+    ],
+)
+def test_what_is_ambiguous_or_wrong_is_placed_and_explained(text, of, options, remedy):
+    message = refusal(
+        f'k{options.get("delimiter", ",")}v\n\nx{options.get("delimiter", ",")}"{text}"', of, key="k", **options
+    )
+    assert message.startswith("line 3, column 2 ('v'): ")
+    assert remedy in message
+
+
+def test_a_file_keeps_to_one_decimal_mark():
+    assert load("k;v\na;1,5\nb;1.234\n", float, key="k") == [("a", 1.5), ("b", 1234.0)]
+    assert "--decimal" in refusal('k,v\na,1.234\nb,"1,5"\n', float, key="k")
+
+
+@pytest.mark.parametrize(
+    ("data", "start", "words"),
+    [
+        ("product,at\ntea,1\n", "line 1", "no column is named 'product_name'"),
+        (CSV + "u3,tea\n", "line 4, column 3", "2 cells"),
+        (CSV + "u3,tea,green,1\n", "line 4, column 4", "4 cells"),
+        (CSV + 'u3,"tea,1\nu4,tea,2\n', "line 4", "quotes"),
+        ("at,product_name,at\n1,tea,2\n", "line 1, column 3", "second column"),
+        ("AT,product_name,At\n1,tea,2\n", "line 2, column 3", "could be 'at'"),
+        (CSV.encode("cp1252"), "line 2, column 6", "--encoding"),
+        (LINES + '{"product_name": "tea", "at": }', "line 3, column 31", "not JSON"),
+        (LINES + '{"product_name": "tea", "at": "soon"}', "line 3, column 31", "not a number"),
+        (LINES + '{"product_name": 1.5, "at": 1}', "line 3, column 18", "expected `str`"),
+        (LINES + '{"product_name": "tea", "at": 1, "at": 2}', "line 3, column 1", "twice"),
+        (LINES + '{"product_name": "tea", "at": NaN}', "line 3, column 1", "NaN"),
+        (LINES + '{"product_name": "tea", "at": 1e999999999}', "line 3, column 31", "whole number"),
+        (LINES + "null", "line 3, column 1", "got `null`"),
+        (json.dumps(ROWS)[:-1], "line 1", "not closed"),
+        (gzip.compress(CSV.encode())[:-9], "it cannot be read", "cut short"),
+        (b"PK\x03\x04....", "line 1", "save it as CSV"),
+    ],
+)
+def test_a_bad_file_is_placed_and_explained(data, start, words):
+    message = refusal(data)
+    assert message.startswith(start)
+    assert words in message
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "start",
+    ['{"product_name": "', '{"at": [' + "1," * MAX_RECORD, CSV, CSV + 'u,"\n'],
+    ids=["text", "list", "row", "cell"],
+)
+def test_a_record_that_never_ends_is_refused_without_reading_on(start):
+    file = io.BytesIO((start + ("x" * 99 + "\n" if start.endswith('"\n') else "x" * 100) * 400_000).encode())
+    with pytest.raises(ThalwegError, match="over the limit"):
+        list(Loader(str, Sale, Layout(), print).entries(file, "-"))
+    assert file.tell() < 3 * MAX_RECORD
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("separator", [",", ",\n"])
+def test_an_array_larger_than_a_record_may_be_is_read_in_pieces(separator):
+    row = json.dumps({"product_name": "x" * 1000, "at": 1})
+    text = "[" + separator.join([row] * 25_000)
+    assert len(load(text + "]")) == 25_000
+    assert refusal(text + " ?").startswith(f"line {text.count(chr(10)) + 1}, column {len(text.splitlines()[-1]) + 2}:")
+
+
+def test_nesting_has_a_limit():
+    def nested(depth):
+        return '{"a":' * depth + '"[[{"' + "}" * depth
+
+    assert load(nested(MAX_DEPTH), dict) == [(None, json.loads(nested(MAX_DEPTH)))]
+    assert "nested over the limit" in refusal(nested(MAX_DEPTH + 1), dict)
+    assert "nested over the limit" in refusal(nested(100_000), dict)
+
+
+class Born(msgspec.Struct, tag=True):
+    grams: int
+
+
+class Named(msgspec.Struct, tag=True, rename="camel"):
+    given_name: str
+
+
+@dataclass
+class Basket:
+    total: Decimal
+    sales: list[Sale] = field(default_factory=list)
+    coupons: int = 0
+
+
+def test_other_kinds_of_topic():
+    assert load('{"a"\n\n  b, c \r\n', str) == [(None, '{"a"'), (None, "  b, c ")]
+    assert load("1\n2\n", int) == [(None, 1), (None, 2)]
+    assert load('"a"\n', str, name="lines.jsonl") == [(None, "a")]
+    assert load("Title\nk;n\na;1\nb;2\n", dict) == [(None, {"k": "a", "n": "1"}), (None, {"k": "b", "n": "2"})]
+    assert load('{"k": 7, "v": null}', key="k", value="v", key_type=int) == [(7, None)]
+    assert load('{"v": {"base64": "/w=="}}', bytes, value="v") == [(None, b"\xff")]
+    assert load("type,grams,givenName\nBorn,3000,\nNamed,,x\n", Born | Named) == [
+        (None, Born(3000)),
+        (None, Named("x")),
+    ]
+    assert load("total,coupons\n0.10,\n", Basket) == [(None, Basket(Decimal("0.10")))]
+    exact = '{"total": 0.12345678901234567890, "sales": [{"product_name": "tea", "at": "2024-03-01T09:00:00Z"}]}'
+    assert load(exact, Basket) == [(None, Basket(Decimal("0.12345678901234567890"), [Sale("tea", NINE)]))]
+    assert load("[1]\n[2]\n", list[int], format="jsonl") == load("[[1], [2]]", list[int], format="json")
+    assert "--format" in refusal("[1]\n", list[int])
+    assert "--value" in refusal("k,a,b\n1,2,3\n", str, key="k")
+    assert load("") == load("\n") == load("[]") == []
