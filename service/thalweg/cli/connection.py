@@ -9,6 +9,7 @@ from pathlib import Path
 
 from thalweg.broker.errors import RejectedError, UnavailableError
 from thalweg.broker.interface import Broker
+from thalweg.broker.registry import RegistrySettings, SchemaRegistry
 from thalweg.core.codec import Registry
 from thalweg.core.errors import RefusedError
 
@@ -18,13 +19,15 @@ class Connection:
     address: str
     overrides: Mapping[str, str] = field(default_factory=dict, repr=False)
     """librdkafka settings. They may hold passwords."""
-    registry_url: str | None = field(default=None, repr=False)
+    registry_settings: RegistrySettings | None = None
 
     @classmethod
-    def from_flags(cls, address: str, pairs: Sequence[str], file: Path | None, registry_url: str | None) -> Connection:
+    def from_flags(
+        cls, address: str, pairs: Sequence[str], file: Path | None, registry: RegistrySettings | None
+    ) -> Connection:
         from thalweg.broker.config import load_overrides
 
-        return cls(address, load_overrides(pairs, file), registry_url)
+        return cls(address, load_overrides(pairs, file), registry)
 
     @contextmanager
     def broker(self, app_name: str = "thalweg") -> Iterator[Broker]:
@@ -42,6 +45,4 @@ class Connection:
             yield broker
 
     def registry(self) -> Registry | None:
-        if self.registry_url is not None:
-            raise RefusedError("this release has no schema registry client; leave out --schema-registry")
-        return None
+        return SchemaRegistry(self.registry_settings) if self.registry_settings else None

@@ -15,6 +15,7 @@ import click
 
 from thalweg.cli.connection import Connection
 from thalweg.cli.failures import AppImportError
+from thalweg.cli.registry_flags import registry_flags, take_registry_settings
 from thalweg.core.errors import RefusedError, ThalwegError
 
 if TYPE_CHECKING:
@@ -73,38 +74,6 @@ class AppFirstCommand(click.Command):
         return super().parse_args(ctx, args)
 
 
-_CONNECTION_FLAGS: Final = (
-    click.option("--brokers", metavar="HOST:PORT", default="localhost:9092", help="Kafka brokers, comma-separated."),
-    click.option(
-        "--kafka",
-        metavar="KEY=VALUE",
-        multiple=True,
-        help="A librdkafka setting, such as security.protocol=SASL_SSL. Repeatable, and wins over --kafka-file.",
-    ),
-    click.option(
-        "--kafka-file",
-        type=click.Path(exists=True, dir_okay=False, path_type=Path),
-        help="A properties file of librdkafka settings. The place for passwords.",
-    ),
-    click.option("--schema-registry", metavar="URL", help="The schema registry, for Avro topics."),
-)
-
-
-def connection_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Adds the flags that say where Kafka is. The command gets them as one `connection`."""
-
-    @functools.wraps(command)
-    def with_connection(
-        brokers: str, kafka: tuple[str, ...], kafka_file: Path | None, schema_registry: str | None, **rest: Any
-    ) -> None:
-        command(connection=Connection.from_flags(brokers, kafka, kafka_file, schema_registry), **rest)
-
-    decorated: Callable[..., None] = with_connection
-    for flag in reversed(_CONNECTION_FLAGS):
-        decorated = flag(decorated)
-    return decorated
-
-
 class _Quantity(click.ParamType):
     """A positive number with a unit. The unit is required, since any default would be someone's surprise."""
 
@@ -135,3 +104,33 @@ SIZE: Final = _Quantity(
     int,
 )
 """Reads "512MiB" or "2GB", and gives bytes."""
+
+_CONNECTION_FLAGS: Final = (
+    click.option("--brokers", metavar="HOST:PORT", default="localhost:9092", help="Kafka brokers, comma-separated."),
+    click.option(
+        "--kafka",
+        metavar="KEY=VALUE",
+        multiple=True,
+        help="A librdkafka setting, such as security.protocol=SASL_SSL. Repeatable, and wins over --kafka-file.",
+    ),
+    click.option(
+        "--kafka-file",
+        type=click.Path(exists=True, dir_okay=False, path_type=Path),
+        help="A properties file of librdkafka settings. The place for passwords.",
+    ),
+    *registry_flags(DURATION),
+)
+
+
+def connection_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds the flags that say where Kafka is. The command gets them as one `connection`."""
+
+    @functools.wraps(command)
+    def with_connection(brokers: str, kafka: tuple[str, ...], kafka_file: Path | None, **rest: Any) -> None:
+        registry = take_registry_settings(rest)
+        command(connection=Connection.from_flags(brokers, kafka, kafka_file, registry), **rest)
+
+    decorated: Callable[..., None] = with_connection
+    for flag in reversed(_CONNECTION_FLAGS):
+        decorated = flag(decorated)
+    return decorated
