@@ -9,7 +9,11 @@ from thalweg.core.time import Time
 from thalweg.core.values import Origin, Record, Stats, Windowed
 from thalweg.dsl.durations import days, hours, milliseconds, minutes, seconds
 from thalweg.dsl.groups import Groups
+from thalweg.dsl.joins import AsOf, Near
+from thalweg.dsl.patterns import Matches, Pattern
+from thalweg.dsl.processor import Context, Processed, Processor
 from thalweg.dsl.sources import SourceOptions
+from thalweg.dsl.state import Cell, Items, ListState, MapState, State, ValueState
 from thalweg.dsl.store import Store
 from thalweg.dsl.stream import Stream, WithLate
 from thalweg.dsl.table import GlobalTable, Table
@@ -18,7 +22,10 @@ from thalweg.dsl.topology import Resource, Topology
 from thalweg.dsl.windows import Count, Hopping, Results, Session, Sliding, Tumbling, Windows
 
 __all__ = [
+    "AsOf",
     "Avro",
+    "Cell",
+    "Context",
     "Count",
     "DeadLetter",
     "Fail",
@@ -26,8 +33,16 @@ __all__ = [
     "GlobalTable",
     "Groups",
     "Hopping",
+    "Items",
     "Json",
+    "ListState",
+    "MapState",
+    "Matches",
+    "Near",
     "Origin",
+    "Pattern",
+    "Processed",
+    "Processor",
     "Record",
     "Resource",
     "Results",
@@ -37,6 +52,7 @@ __all__ = [
     "Skip",
     "Sliding",
     "SourceOptions",
+    "State",
     "Stats",
     "Store",
     "Stream",
@@ -46,6 +62,7 @@ __all__ = [
     "Topology",
     "TopologyError",
     "Tumbling",
+    "ValueState",
     "Windowed",
     "Windows",
     "WithLate",

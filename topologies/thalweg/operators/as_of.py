@@ -93,7 +93,7 @@ class AsOfJoin(Operator):
     def _add_versions(self, batch: Batch) -> None:
         # The table itself counts the null keys that it drops.
         batch = batch.without([row for row, key in enumerate(batch.keys) if key is None])
-        _, rows = to_rows(self.ctx, batch, self._spec.version, nullable=True)
+        _, rows = to_rows(self.ctx, batch, self._spec.version)
         watermark = self.ctx.watermark
         for row in rows:
             if row[TIME] < watermark:

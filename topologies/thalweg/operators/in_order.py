@@ -19,7 +19,7 @@ class InOrder(Operator):
         self._decode = passing_null(value.decode)
 
     def process(self, batch: Batch, port: int) -> None:
-        _, rows = to_rows(self.ctx, on_time(self.ctx, batch), self._value, nullable=True)
+        _, rows = to_rows(self.ctx, on_time(self.ctx, batch), self._value)
         self._sorter.add(rows)
 
     def release(self, limit: int) -> bool:

@@ -19,9 +19,10 @@ from typing import Any, Final
 from thalweg.core.batch import Batch, Headers, SourcePartition
 from thalweg.core.codec import Codec
 from thalweg.core.time import END_OF_TIME, LATEST_TIME, NO_TIME, Time, epoch_millis, format_time
+from thalweg.operators.nulls import drop_nulls
 from thalweg.operators.operator import BATCH_ROWS, Operator, RowError, StepContext
 from thalweg.operators.processor_state import Collections, StateSpec, Values
-from thalweg.operators.rows import Layout, emit_all, without_nulls
+from thalweg.operators.rows import Layout, emit_all
 from thalweg.operators.state_handles import open_state
 from thalweg.operators.time_queue import NEVER
 from thalweg.operators.timers import EVENT_TIME, WALL_CLOCK, Timer, Timers
@@ -57,7 +58,7 @@ class Process(Operator):
         self._highest = ctx.store(spec.name, Layout[int](int), 3)
 
     def process(self, batch: Batch, port: int) -> None:
-        batch = without_nulls(self.ctx, batch, batch.keys, "null-key")
+        batch = drop_nulls(self.ctx, batch, values=False)
         spec, watermark = self.spec, self.ctx.watermark
         headers = batch.headers or [None] * len(batch)
         for row, (key, value, time, mark) in enumerate(

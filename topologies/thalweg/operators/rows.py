@@ -17,6 +17,7 @@ from thalweg.core.batch import Batch, SourcePartition
 from thalweg.core.codec import Codec
 from thalweg.core.time import NO_TIME
 from thalweg.core.verify import verified
+from thalweg.operators.nulls import apply_present, drop_nulls, has_null
 from thalweg.operators.operator import BATCH_ROWS, LATE, MAIN, StepContext, apply
 
 T = TypeVar("T")
@@ -46,24 +47,14 @@ def passing_null(fn: Callable[[Any], T]) -> Callable[[Any], T | None]:
     return lambda value: None if value is None else fn(value)
 
 
-def without_nulls(ctx: StepContext, batch: Batch, column: list[Any], reason: str) -> Batch:
-    """Drops, and counts, the rows that are null in a column of `batch`."""
-    nulls = [row for row, item in enumerate(column) if item is None]
-    if not nulls:
-        return batch
-    ctx.drop(reason, len(nulls))
-    return batch.without(nulls)
-
-
 def admit(ctx: StepContext, batch: Batch, unmatched: Callable[[Any], object] | None = None) -> Batch:
     """The rows that a join or a pattern can use: those with a key and a value that are on time.
 
     A row with no key is dropped, or, given the function for an `unmatched` value, is emitted at once.
     """
-    batch = without_nulls(ctx, batch, batch.values, "null-value")
-    if unmatched is None:
-        batch = without_nulls(ctx, batch, batch.keys, "null-key")
-    elif keyless := [row for row, key in enumerate(batch.keys) if key is None]:
+    batch = drop_nulls(ctx, batch, keys=unmatched is None)
+    if unmatched is not None and has_null(batch.keys):
+        keyless = [row for row, key in enumerate(batch.keys) if key is None]
         alone, batch = batch.take(keyless), batch.without(keyless)
         alone, results = apply(ctx, unmatched, alone, alone.values)
         ctx.emit(alone.with_values(results))
@@ -84,10 +75,9 @@ def on_time(ctx: StepContext, batch: Batch) -> Batch:
     return batch.without(late)
 
 
-def to_rows(ctx: StepContext, batch: Batch, codec: Codec[Any], *, nullable: bool = False) -> tuple[Batch, list[Row]]:
+def to_rows(ctx: StepContext, batch: Batch, codec: Codec[Any]) -> tuple[Batch, list[Row]]:
     """Rejects the rows whose value cannot be encoded. Returns those that are left, and their stored form."""
-    encode = verified(codec).encode
-    batch, values = apply(ctx, passing_null(encode) if nullable else encode, batch, batch.values)
+    batch, values = apply_present(ctx, verified(codec).encode, batch, batch.values)
     headers: Any = batch.headers or repeat(None)
     return batch, list(zip(batch.keys, values, batch.times, batch.sources, batch.offsets, headers, strict=False))
 

@@ -5,8 +5,8 @@ Section 0 of the step's store has an entry for each row. Its value is `[port, ro
 - the row's time;
 - one byte, the rank of its input;
 - the record that it came from: the topic, a zero byte, the partition in 4 bytes and the offset in 8. What a window or a
-  timer made has the byte 255 instead, and then a digest of its key and value;
-- that digest too, if the rows made from one record can overtake each other on their way here;
+  timer made has the byte 255 instead, and then its length-led key;
+- a digest of its key and value, if rows that are alike so far can overtake each other on their way here;
 - a serial number, which keeps the rest in their order of arrival.
 
 Section 1 holds the next serial number under the empty key, while any row waits.
@@ -61,8 +61,9 @@ class Sorter:
     def take_record(self) -> list[tuple[int, Row]]:
         """The first row, and all others of its time that came from the same record."""
         key, entry = self._queue.pop()
-        has_digest = self._overtaking and entry[1][SOURCE] is not None
-        record = key[: -SEQUENCE_SIZE - (_DIGEST_SIZE if has_digest else 0)]
+        # With no origin to go by, only rows with equal values are taken for the same record.
+        skips_digest = self._overtaking and entry[1][SOURCE] is not None
+        record = key[: -SEQUENCE_SIZE - (_DIGEST_SIZE if skips_digest else 0)]
         entries = [entry]
         while (following := self._queue.next_key()) is not None and following.startswith(record):
             entries.append(self._queue.pop()[1])
@@ -73,8 +74,9 @@ class Sorter:
     def _tie(self, row: Row) -> bytes:
         source = row[SOURCE]
         if source is None:
-            return _NO_ORIGIN + _digest(row)
-        origin = _pack_source(source) + pack_sequence(row[OFFSET])
+            origin = _NO_ORIGIN + pack_key(row[KEY] or b"")
+        else:
+            origin = _pack_source(source) + pack_sequence(row[OFFSET])
         return origin + _digest(row) if self._overtaking else origin
 
 

@@ -1,0 +1,122 @@
+"""Joins that go by time: a stream with a stream, and a stream with a table as it was."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any, Generic, TypeVar
+
+from thalweg.core.composites import union_of
+from thalweg.core.serdes import not_null
+from thalweg.dsl.graph import check_name, duration, label, mistake, need_functions
+from thalweg.dsl.inference import result_codec
+from thalweg.dsl.ordering import NEAR_JOIN, caveat_of, may_overtake
+from thalweg.dsl.stream import Stream, WithLate, flow_of
+from thalweg.dsl.table import Table
+from thalweg.operators.as_of import AsOfJoin, AsOfSpec
+from thalweg.operators.near import NearJoin, NearSpec
+from thalweg.operators.operator import LATE
+from thalweg.operators.plan import StoreSpec
+
+K = TypeVar("K")
+V = TypeVar("V")
+U = TypeVar("U")
+R = TypeVar("R")
+
+
+class Near(Generic[K, V, U]):
+    """Two streams, whose records pair up if they have the same key and are close enough in time.
+
+    A pair comes out at once, with the later record's timestamp. A record that found no partner comes out once, with
+    its own, when the watermark says that none can come.
+    """
+
+    def __init__(self, stream: Stream[K, V], other: Stream[K, U], *, before: timedelta, after: timedelta) -> None:
+        self._left, self._right = flow_of(stream), flow_of(other, "near")
+        self._before = duration("near", "before", before, least=0)
+        self._after = duration("near", "after", after, least=0)
+
+    def join(self, fn: Callable[[V, U], R], *, name: str) -> WithLate[K, R, V | U]:
+        """A result for each pair."""
+        return self._add(fn, name, "inner")
+
+    def left_join(self, fn: Callable[[V, U | None], R], *, name: str) -> WithLate[K, R, V | U]:
+        """A result for each pair, and for each record of the first stream that has no partner."""
+        return self._add(fn, name, "left")
+
+    def outer_join(self, fn: Callable[[V | None, U | None], R], *, name: str) -> WithLate[K, R, V | U]:
+        """A result for each pair, and for each record of either stream that has no partner."""
+        return self._add(fn, name, "outer")
+
+    def _add(self, fn: Callable[[Any, Any], R], name: str, how: str) -> WithLate[K, R, V | U]:
+        left, right, what = self._left, self._right, label(NEAR_JOIN, name)
+        check_name(what, name)
+        need_functions(what, fn=fn)
+        key = left.need_key(what, right)
+        left.need_final(what, right)
+        values = not_null(left.need_value(what)), not_null(right.need_value(what))
+        spec = NearSpec(name, values, fn, self._before, self._after, (how != "inner", how == "outer"))
+        step = left.add(
+            NEAR_JOIN,
+            lambda ctx: NearJoin(ctx, spec),
+            others=[right],
+            name=name,
+            stores=(StoreSpec(name, key, {"left": values[0], "right": values[1]}),),
+            settings={"before": spec.before, "after": spec.after, "how": how},
+            keyed=True,
+            hold_back=max(
+                (wait for wait, kept in zip(spec.waits, spec.keeps_unmatched, strict=True) if kept), default=0
+            ),
+            caveat=caveat_of(left, right),
+        )
+        results = left.after(step, value=result_codec(fn), ordered=False, changes=False)
+        return WithLate(results, results.after(step, LATE, value=union_of(*values)))
+
+
+class AsOf(Generic[K, V, U]):
+    """A stream whose records each meet their key's row as it was at the record's time.
+
+    Results come out in time order, as the watermark of both inputs passes them.
+    """
+
+    def __init__(self, stream: Stream[K, V], table: Table[K, U]) -> None:
+        if not isinstance(table, Table):
+            raise mistake("as-of", f"it was given a {type(table).__name__}; give a Table that has history=")
+        versions = table._versions()
+        if versions is None or table._history is None:
+            raise mistake(
+                "as-of",
+                "the table keeps no versions; give history= to the table(...) or to_table(...) that makes it, "
+                "and put only map and filter in between",
+            )
+        self._records, self._versions = flow_of(stream), flow_of(versions)
+        self._history, self._ttl = table._history, table._ttl
+
+    def join(self, fn: Callable[[V, U], R], *, name: str) -> WithLate[K, R, V]:
+        """A result for each record whose key had a row."""
+        return self._add(fn, name, "inner")
+
+    def left_join(self, fn: Callable[[V, U | None], R], *, name: str) -> WithLate[K, R, V]:
+        """A result for each record. `fn` gets `None` if its key had no row."""
+        return self._add(fn, name, "left")
+
+    def _add(self, fn: Callable[[Any, Any], R], name: str, how: str) -> WithLate[K, R, V]:
+        records, versions, what = self._records, self._versions, label("as-of-join", name)
+        check_name(what, name)
+        need_functions(what, fn=fn)
+        key = records.need_key(what, versions)
+        records.need_final(what)
+        record, version = not_null(records.need_value(what)), not_null(versions.need_value(what))
+        overtaking = may_overtake(records, versions)
+        spec = AsOfSpec(name, record, version, fn, how == "left", self._history, self._ttl, overtaking)
+        step = records.add(
+            "as-of-join",
+            lambda ctx: AsOfJoin(ctx, spec),
+            others=[versions],
+            name=name,
+            stores=(StoreSpec(name, key, {"record": record, "version": version}),),
+            keyed=True,
+            caveat=caveat_of(records) or "a table row that comes late is seen only by the records that still wait",
+        )
+        results = records.after(step, value=result_codec(fn), ordered=False, changes=False)
+        return WithLate(results, results.after(step, LATE, value=record))

@@ -1,0 +1,48 @@
+"""What the graph says about the order in which rows reach a step. Internal."""
+
+from __future__ import annotations
+
+from typing import Final
+
+from thalweg.dsl.graph import Flow
+from thalweg.operators.operator import MAIN
+from thalweg.operators.plan import Edge, Shuffle, Step
+
+IN_ORDER: Final = "in-order"
+NEAR_JOIN: Final = "near-join"
+
+
+def is_sorted(flow: Flow) -> bool:
+    """Whether the rows come in time order: from `in_order`, through steps that keep nothing and mix nothing in."""
+    edge = flow.edge
+    while not edge.step.stores and len(edge.step.timed_inputs) == 1 and not isinstance(edge.step.role, Shuffle):
+        edge = edge.step.timed_inputs[0]
+    return edge.step.kind == IN_ORDER and edge.output == MAIN
+
+
+def may_overtake(*flows: Flow) -> bool:
+    """Whether rows of one flow that have the same time and origin can come in a different order from run to run."""
+    return any(_mixes(step) for flow in flows for step in _steps_above(flow.edge))
+
+
+def caveat_of(*flows: Flow) -> str | None:
+    if any(flow.changes or flow.updates for flow in flows):
+        return "it reads updates, of which only the last for each key is promised"
+    return None
+
+
+def _mixes(step: Step) -> bool:
+    if step.kind == NEAR_JOIN:
+        return True
+    if len(step.timed_inputs) < 2 and not isinstance(step.role, Shuffle):
+        return False
+    # Rows meet here. That is harmless only if each came straight from its source, by the one way that there is.
+    above = [earlier for edge in step.timed_inputs for earlier in _steps_above(edge)]
+    return len(set(above)) < len(above) or any(earlier.stores or isinstance(earlier.role, Shuffle) for earlier in above)
+
+
+def _steps_above(edge: Edge) -> list[Step]:
+    found = [edge.step]
+    for step in found:
+        found += [above for above in dict.fromkeys(each.step for each in step.timed_inputs) if above not in found]
+    return found

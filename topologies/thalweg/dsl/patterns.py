@@ -1,0 +1,143 @@
+"""Sequences of records of one key: this, then that, and not the other, within a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from datetime import timedelta
+from functools import cached_property
+from typing import Any, Generic, TypeVar, TypeVarTuple
+
+from thalweg.core.composites import list_of, tuple_of, union_of
+from thalweg.core.serdes import not_null
+from thalweg.dsl.graph import Flow, check_name, duration, label, mistake, need_functions, whole_number
+from thalweg.dsl.ordering import caveat_of, may_overtake
+from thalweg.dsl.stream import Stream, WithLate, flow_of
+from thalweg.operators.operator import LATE
+from thalweg.operators.pattern import TIMED_OUT, Matcher, PassOn
+from thalweg.operators.pattern_rules import Condition, PatternSpec, PatternStep
+from thalweg.operators.plan import StoreSpec
+
+K = TypeVar("K")
+V = TypeVar("V")
+U = TypeVar("U")
+L = TypeVar("L")
+F = TypeVar("F")
+Ts = TypeVarTuple("Ts")
+Us = TypeVarTuple("Us")
+
+
+class Pattern(Generic[K, L, *Ts]):
+    """The steps `Ts` so far, over inputs of `L`. A record fills one step of a match.
+
+    Each `where` gets the steps before its own, and then the record that is on offer.
+    """
+
+    def __init__(self, inputs: tuple[Flow, ...], steps: tuple[PatternStep, ...]) -> None:
+        self._inputs = inputs
+        self._steps = steps
+
+    def followed_by(
+        self, step: Stream[K, U], *, where: Callable[[*Ts, U], bool] | None = None, strict: bool = False
+    ) -> Pattern[K, L | U, *Ts, U]:
+        """The next record of `step` that fits. If `strict`, no other record of the pattern's streams comes between."""
+        inputs, condition = self._reading("followed-by", step, where)
+        return Pattern(inputs, (*self._steps, PatternStep(condition, bool(strict))))
+
+    def not_followed_by(
+        self, step: Stream[K, U], *, where: Callable[[*Ts, U], bool] | None = None
+    ) -> Pattern[K, L | U, *Ts]:
+        """No record of `step` that fits comes before the next step or, at the end, before the time is up."""
+        inputs, condition = self._reading("not-followed-by", step, where)
+        *earlier, last = self._steps
+        return Pattern(inputs, (*earlier, replace(last, forbids=(*last.forbids, condition))))
+
+    def times(self: Pattern[K, L, *Us, U], n: int, *, or_more: bool = False) -> Pattern[K, L, *Us, list[U]]:
+        """The last step takes `n` records. With `or_more` it goes on until the next step is filled or time is up."""
+        *earlier, last = self._steps
+        if last.forbids:
+            raise mistake("times", "an absence cannot be repeated; call times before not_followed_by")
+        if last.times is not None:
+            raise mistake("times", "this step is repeated already; call times once for a step")
+        repeated = replace(last, times=whole_number("times", "n", n), or_more=bool(or_more))
+        return Pattern(self._inputs, (*earlier, repeated))
+
+    def within(
+        self: Pattern[K, L, F, *Us], limit: timedelta, *, name: str, overlap: bool = False, max_partial: int = 1000
+    ) -> Matches[K, tuple[F, *Us], L, F]:
+        """Ends the pattern: a match's last record is less than `limit` after its first.
+
+        The search starts again after each match, unless they may `overlap`. When a key has over `max_partial`
+        unfinished matches, its oldest times out.
+        """
+        what, steps = label("pattern", name), self._steps
+        first, *others = self._inputs
+        check_name(what, name)
+        key = first.need_key(what, *others)
+        first.need_final(what, *others)
+        spec = PatternSpec(
+            name,
+            steps,
+            tuple(not_null(flow.need_value(what)) for flow in self._inputs),
+            duration(what, "limit", limit),
+            bool(overlap),
+            whole_number(what, "max_partial", max_partial),
+            may_overtake(*self._inputs),
+        )
+        step = first.add(
+            "pattern",
+            lambda ctx: Matcher(ctx, spec),
+            others=others,
+            name=name,
+            stores=(StoreSpec(name, key, {f"stream {port + 1}": value for port, value in enumerate(spec.values)}),),
+            settings={"steps": ", ".join(map(_describe, steps)), "within": spec.within},
+            keyed=True,
+            hold_back=spec.within if spec.waits_for_time else 0,
+            caveat=caveat_of(*self._inputs),
+        )
+        parts = [spec.values[each.takes.port] for each in steps]
+        taken = [part if each.times is None else list_of(part) for each, part in zip(steps, parts, strict=True)]
+        matches = first.after(step, value=tuple_of(*taken), ordered=False, changes=False)
+        late = matches.after(step, LATE, value=union_of(*spec.values))
+        return Matches(matches, late, matches.after(step, TIMED_OUT, value=taken[0]), spec.within - step.hold_back)
+
+    def _reading(
+        self, what: str, stream: Stream[K, Any], where: Callable[..., bool] | None
+    ) -> tuple[tuple[Flow, ...], Condition]:
+        """The inputs with `stream` among them, once, and the condition on its port."""
+        flow = flow_of(stream, what)
+        flow.need_same_topology(what, *self._inputs)
+        if where is not None:
+            need_functions(what, where=where)
+        edges = [known.edge for known in self._inputs]
+        if flow.edge in edges:
+            return self._inputs, Condition(edges.index(flow.edge), where)
+        return (*self._inputs, flow), Condition(len(edges), where)
+
+
+class Matches(WithLate[K, V, L], Generic[K, V, L, F]):
+    """A tuple for each match, with a part for each step. It has the timestamp of its last record."""
+
+    def __init__(self, flow: Flow, late: Flow, timed_out: Flow, hold_back: int) -> None:
+        super().__init__(flow, late)
+        self._timed_out = timed_out
+        self._hold_back = hold_back
+
+    @cached_property
+    def timed_out(self) -> Stream[K, F]:
+        """The first step of each partial match whose time ran out, with the timestamp of its first record."""
+        flow = self._timed_out
+        # These timestamps are old. A step of their own holds the watermark back for them, and not for the matches.
+        return Stream(flow.after(flow.add("timed-out", PassOn, hold_back=self._hold_back)))
+
+
+def start_pattern(stream: Stream[K, V]) -> Pattern[K, V, V]:
+    return Pattern((flow_of(stream),), (PatternStep(Condition(0)),))
+
+
+def _describe(step: PatternStep) -> str:
+    """The shape that stored partial matches depend on, such as "strictly stream 1 x3+ then no stream 2"."""
+    text = f"{'strictly ' if step.strict else ''}stream {step.takes.port + 1}"
+    if step.times is not None:
+        text += f" x{step.times}{'+' if step.or_more else ''}"
+    return text + "".join(f" then no stream {rule.port + 1}" for rule in step.forbids)

@@ -1,0 +1,191 @@
+"""Your own code as a step, with state and timers for each key; and `in_order`, which makes its input repeatable."""
+
+from __future__ import annotations
+
+import inspect
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any, Generic, Protocol, TypeVar, get_args, get_origin
+
+from thalweg.core.serdes import MaybeCodec, NoCodec, not_null
+from thalweg.core.time import Time
+from thalweg.dsl.graph import Flow, check_name, label, mistake, need_functions, user_site
+from thalweg.dsl.inference import declared_codec
+from thalweg.dsl.ordering import IN_ORDER, caveat_of, is_sorted, may_overtake
+from thalweg.dsl.state import State
+from thalweg.dsl.store import Store, store_handle
+from thalweg.dsl.stream import Stream, WithLate, flow_of
+from thalweg.operators.in_order import InOrder
+from thalweg.operators.operator import LATE
+from thalweg.operators.plan import StoreSpec
+from thalweg.operators.process import Process, ProcessSpec
+
+K = TypeVar("K")
+V = TypeVar("V")
+U = TypeVar("U")
+T = TypeVar("T")
+K_co = TypeVar("K_co", covariant=True)
+V_co = TypeVar("V_co", covariant=True)
+V_contra = TypeVar("V_contra", contravariant=True)
+U_contra = TypeVar("U_contra", contravariant=True)
+
+
+class Context(Protocol[K_co, U_contra]):
+    """What one call of a processor can reach. It, and the state that it gives, are good for that call only."""
+
+    @property
+    def key(self) -> K_co: ...
+
+    @property
+    def timestamp(self) -> int:
+        """The record's time, or the time that the timer was set for. Whatever is emitted has it."""
+
+    @property
+    def headers(self) -> Mapping[str, bytes]:
+        """The record's headers. A timer has none."""
+
+    @property
+    def watermark(self) -> int | None:
+        """`None` until there is one. After `in_order` it is the record's time, or just past the timer's."""
+
+    @property
+    def now(self) -> int:
+        """The worker's clock."""
+
+    def emit(self, value: U_contra) -> None: ...
+
+    def state(self, state: State[T]) -> T:
+        """This key's part of a state that the processor declares."""
+
+    def set_timer(self, name: str, *, at: Time, wall_clock: bool = False) -> None:
+        """Calls `on_timer` once the watermark is past `at`, or the clock has reached it.
+
+        It replaces this key's timer of the same name.
+        """
+
+    def cancel_timer(self, name: str) -> None:
+        """Does nothing if this key has no such timer."""
+
+
+class Processor(Generic[K, V_contra, U]):
+    """Subclass it with the types of the key, the input and the output.
+
+    One instance serves all keys: keep state in `State` attributes of the class, not on `self`.
+    """
+
+    def on_record(self, value: V_contra, ctx: Context[K, U], /) -> None:
+        raise NotImplementedError
+
+    def on_timer(self, name: str, ctx: Context[K, U], /) -> None:
+        raise NotImplementedError
+
+
+class Processed(Stream[K, V_co]):
+    """What a processor emits, and the way to its state."""
+
+    def __init__(self, flow: Flow, stores: Mapping[object, str]) -> None:
+        super().__init__(flow)
+        self._stores = stores
+
+    def store(self, state: State[T]) -> Store[K, T]:
+        """One of the processor's states, to query or expose. It is named `<step>.<state>`."""
+        if not isinstance(state, State) or state not in self._stores:
+            known = ", ".join(map(repr, self._stores)) or "it has none"
+            raise mistake("store", f"{state!r:.80} is not this processor's; give one of its attributes ({known})")
+        return store_handle(self._flow.graph, self._stores[state])
+
+
+def in_order(stream: Stream[K, V], *, name: str) -> WithLate[K, V, V]:
+    flow, what = flow_of(stream), label(IN_ORDER, name)
+    check_name(what, name)
+    key, value, overtaking = flow.need_key(what), not_null(flow.need_value(what)), may_overtake(flow)
+    step = flow.add(
+        IN_ORDER,
+        lambda ctx: InOrder(ctx, name=name, value=value, overtaking=overtaking),
+        name=name,
+        stores=(StoreSpec(name, key, {"value": value}),),
+        keyed=True,
+        caveat=caveat_of(flow),
+    )
+    return WithLate(flow.after(step, ordered=True), flow.after(step, LATE, ordered=False))
+
+
+def process(stream: Stream[K, V], processor: Processor[K, V, U], *, name: str) -> Processed[K, U]:
+    flow, what = flow_of(stream), label("process", name)
+    check_name(what, name)
+    _check(what, processor)
+    key, sorted_input = flow.need_key(what), is_sorted(flow)
+    specs = {state: state._specs(name, key) for state in _states_of(what, processor)}
+    spec = ProcessSpec(
+        name,
+        key,
+        processor.on_record,
+        processor.on_timer if _defines(processor, "on_timer") else None,
+        {state: runs for state, (runs, _) in specs.items()},
+        sorted_input,
+    )
+    step = flow.add(
+        "process",
+        lambda ctx: Process(ctx, spec),
+        name=name,
+        stores=(StoreSpec(name, key, {}), *(store for _, store in specs.values())),
+        keyed=True,
+        caveat=None if sorted_input else "it sees records and timers as they happen to arrive; put in_order before it",
+    )
+    results = flow.after(step, value=_output_codec(processor), ordered=sorted_input)
+    return Processed(results, {state: store.name for state, (_, store) in specs.items()})
+
+
+def _check(what: str, processor: Any) -> None:
+    if isinstance(processor, type) and issubclass(processor, Processor):
+        raise mistake(what, f"it was given the class {processor.__name__}; give an instance, {processor.__name__}()")
+    if not isinstance(processor, Processor):
+        raise mistake(what, f"it was given {processor!r:.80}; give an instance of a subclass of Processor")
+    if not _defines(processor, "on_record"):
+        raise mistake(what, f"{type(processor).__name__} has no on_record(self, value, ctx); give it that method")
+    need_functions(what, on_record=processor.on_record, on_timer=processor.on_timer)
+    for method in (processor.on_record, processor.on_timer):
+        if inspect.isgeneratorfunction(method):
+            raise mistake(what, f"{method.__name__} yields, so it would never run; call ctx.emit(value) instead")
+
+
+def _defines(processor: object, method: str) -> bool:
+    return inspect.getattr_static(processor, method) is not vars(Processor)[method]
+
+
+def _states_of(what: str, processor: object) -> list[State[Any]]:
+    attributes = (
+        getattr(processor, name) if inspect.ismemberdescriptor(found) and hasattr(processor, name) else found
+        for name, found in inspect.getmembers_static(processor)
+    )
+    states = list(dict.fromkeys(found for found in attributes if isinstance(found, State)))
+    for name, count in Counter(state.name for state in states).items():
+        if count > 1:
+            raise mistake(what, f"{count} of its states are named {name!r}; give each a name of its own")
+    return states
+
+
+def _output_codec(processor: object) -> MaybeCodec:
+    # `Last[int]()` remembers its type arguments, which its class alone does not say.
+    output = _output_type(getattr(processor, "__orig_class__", type(processor)))
+    if output is None or isinstance(output, TypeVar):
+        return NoCodec(
+            f"the values come from {type(processor).__name__} at {user_site()}, which does not say their type; "
+            "subclass Processor[key, input, output], or call .typed(T) after that step"
+        )
+    return declared_codec(output)
+
+
+def _output_type(form: Any) -> Any:
+    """The third type argument that a subclass of `Processor`, perhaps with arguments of its own, gives it."""
+    cls = get_origin(form) or form
+    if cls is Processor:
+        return get_args(form)[2] if get_args(form) else None
+    bases = vars(cls).get("__orig_bases__", cls.__bases__)
+    output = _output_type(next(base for base in bases if issubclass(get_origin(base) or base, Processor)))
+    given = dict(zip(cls.__parameters__, get_args(form), strict=False))
+    if isinstance(output, TypeVar):
+        return given.get(output)
+    if unknown := get_origin(output) and getattr(output, "__parameters__", ()):
+        return output[tuple(map(given.get, unknown))] if given.keys() >= set(unknown) else None
+    return output
