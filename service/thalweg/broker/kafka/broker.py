@@ -32,6 +32,7 @@ from thalweg.broker.kafka.writer import KafkaWriter
 
 _CHANGE_SECONDS: Final = 30.0
 _NO_GROUP: Final = (KafkaError.GROUP_ID_NOT_FOUND,)
+_NO_LEADER: Final = MISSING | {KafkaError._NOENT}
 _Spec: Any = admin.OffsetSpec
 
 
@@ -130,11 +131,10 @@ class KafkaBroker:
     def _offsets(
         self, partitions: Collection[Partition], spec: object, timeout: float, stable: bool = False
     ) -> dict[Partition, int]:
-        offsets = {}
-        for partition, offset in self._ask_offsets(partitions, spec, timeout, stable).items():
-            if offset is None:
-                raise self._not_found(partition, timeout)
-            offsets[partition] = offset
+        answers = self._ask_offsets(partitions, spec, timeout, stable)
+        offsets = {partition: offset for partition, offset in answers.items() if offset is not None}
+        if len(offsets) < len(answers):
+            raise self._not_found(partitions, timeout)
         return offsets
 
     def _ask_offsets(
@@ -149,17 +149,18 @@ class KafkaBroker:
         )
         offsets = {}
         for asked, answer in answers.items():
-            found = self._await(answer, f"look up offsets in topic {asked.topic!r}", MISSING)
+            found = self._await(answer, f"look up offsets in topic {asked.topic!r}", _NO_LEADER)
             offsets[Partition(asked.topic, asked.partition)] = None if found is None else found.offset
         return offsets
 
-    def _not_found(self, partition: Partition, timeout: float) -> RejectedError | UnavailableError:
-        topic = self.topics([partition.topic], timeout).get(partition.topic)
-        if topic is None:
-            return missing_topic(partition.topic)
-        if partition.number >= topic.partitions:
-            return RejectedError(f"topic {partition.topic!r} has no partition {partition.number}")
-        return UnavailableError(f"topic {partition.topic!r} partition {partition.number} has no leader yet")
+    def _not_found(self, partitions: Collection[Partition], timeout: float) -> RejectedError | UnavailableError:
+        topics = self.topics({partition.topic for partition in partitions}, timeout)
+        for topic, number in partitions:
+            if topic not in topics:
+                return missing_topic(topic)
+            if number >= topics[topic].partitions:
+                return RejectedError(f"topic {topic!r} has no partition {number}")
+        return UnavailableError("could not look up offsets: a partition has no leader")
 
     def purge(self, below: Mapping[Partition, int], timeout: float = 10.0) -> None:
         # To Kafka, a negative offset means "everything".

@@ -212,10 +212,10 @@ class KafkaWriter:
     def close(self) -> None:
         producer, self._client = self._client, None
         if producer is not None:
+            # It ends with its last reference. Its own `close` would abort, and wait on the broker to do so.
             with suppress(KafkaException):
                 producer.purge()
-                if not producer.flush(0.5):
-                    producer.close()
+                producer.flush(0.5)
 
     @contextmanager
     def _translating(self, doing: str) -> Iterator[None]:
