@@ -128,7 +128,7 @@ def _nothing_sent(name: str) -> Iterator[None]:
         raise
     except ThalwegError as error:
         file = "standard input" if name == "<stdin>" else click.format_filename(name)
-        raise ThalwegError(f"{file}: {error}\nNothing was sent.") from None
+        raise ThalwegError(f"{file}: {str(error).rstrip('.')}. Nothing was sent.") from None
     except OSError as error:
         raise ThalwegError(f"cannot write the checked records ({error}); is TMPDIR full? Nothing was sent.") from None
     except KeyboardInterrupt:
@@ -194,7 +194,7 @@ def _send(broker: Broker, app: str, topic: str, spool: _Spool) -> None:
         except (BrokerError, OSError, KeyboardInterrupt) as error:
             with suppress(BrokerError):
                 writer.abort()
-            raise ThalwegError(f"{str(error) or 'interrupted'}\nNothing was sent.") from None
+            raise ThalwegError(f"{str(error).rstrip('.') or 'interrupted'}. Nothing was sent.") from None
         try:
             _commit(writer)
         except (BrokerError, KeyboardInterrupt) as error:

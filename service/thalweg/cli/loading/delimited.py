@@ -31,7 +31,6 @@ def read_csv(upload: Upload) -> Iterator[Row]:
 
     records = _records(chain(top[index:], numbered), delimiter)
     header_line, header = next(records)
-    padded = any(cell != cell.strip() for cell in header)
     names = [cell.strip() for cell in header]
     while names and not names[-1]:
         names.pop()
@@ -48,7 +47,7 @@ def read_csv(upload: Upload) -> Iterator[Row]:
                 f"this row has {len(cells)} cells and the header has {len(names)}; "
                 f"put a cell that holds {delimiter!r} in double quotes, and remove lines that are not records",
             )
-        fields = dict(zip(names, map(str.strip, cells) if padded else cells, strict=False))
+        fields = dict(zip(names, cells, strict=False))
         fields.pop("", None)  # The unnamed column is a data frame's index.
         yield Row(fields, partial(_place, line, names))
 
@@ -60,6 +59,7 @@ def _place(line: int, names: list[str], field: str | None) -> str:
 def _records(numbered: Iterator[tuple[int, str]], delimiter: str) -> Iterator[tuple[int, list[str]]]:
     """The cells of each record, with the line that it starts on."""
     first_line = size = 0
+    written: list[str] = []
 
     def measured() -> Iterator[str]:
         nonlocal first_line, size
@@ -68,16 +68,24 @@ def _records(numbered: Iterator[tuple[int, str]], delimiter: str) -> Iterator[tu
             size += len(line)
             if size > MAX_RECORD:
                 raise LoadError(f"line {first_line}", f"{TOO_LONG}; is a quote left open?")
+            written.append(line)
             yield line
 
     try:
         for cells in csv.reader(measured(), delimiter=delimiter, skipinitialspace=True, strict=True):
-            yield first_line, cells
+            text = "".join(written)
+            yield first_line, [_unpadded(cell, text) for cell in cells]
             size = 0
+            written.clear()
     except csv.Error as error:
         raise LoadError(
             f"line {first_line}", f'the quotes do not pair up ({error}); inside a quoted cell, write " as ""'
         ) from None
+
+
+def _unpadded(cell: str, record: str) -> str:
+    """Spaces around a cell are part of it only inside quotes."""
+    return cell if cell.endswith(" ") and '"' + cell.replace('"', '""') + '"' in record else cell.rstrip(" ")
 
 
 def _cells(line: str, delimiter: str) -> list[str]:

@@ -21,7 +21,8 @@ def pieces(upload: Upload) -> Iterator[tuple[int, str]]:
     try:
         while piece := text.readline(MAX_RECORD + 1):
             if bad := _NOT_TEXT.search(piece):
-                raise LoadError(f"line {number}, column {bad.start() + 1}", problem)
+                nul = "there is a NUL character here, which text does not have; remove it, or check --encoding"
+                raise LoadError(f"line {number}, column {bad.start() + 1}", nul if bad[0] == "\x00" else problem)
             yield number, piece.removeprefix("\ufeff")  # Files that were joined have a mark at each seam.
             number += piece.endswith("\n")
     except UnicodeError:
