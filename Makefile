@@ -50,7 +50,7 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 $(RUNTIME): pyproject.toml constraints.txt | $(BIN)/pip
-	$(INSTALL) --editable .
+	$(INSTALL) --editable ".[containers]"
 	@touch $@
 
 $(DEV): pyproject.toml constraints.txt | $(BIN)/pip

@@ -1,11 +1,13 @@
 """A real Apache Kafka on this machine, for tests and the demo."""
 
+import os
 import socket
 import tempfile
 import time
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Final, Protocol, Self
 
@@ -17,9 +19,10 @@ from thalweg.testing.maven import NoBrokerError, fetch_jars
 __all__ = ["KAFKA_VERSION", "LocalKafka", "NoBrokerError", "RunningBroker", "free_ports", "kafka_jars", "real_broker"]
 
 KAFKA_VERSION: Final = "4.4.0"
+IMAGE_VARIABLE: Final = "THALWEG_KAFKA_IMAGE"
 
-_START_SECONDS: Final = 180.0
-_QUICK: Final = {
+START_SECONDS: Final = 180.0
+QUICK_PROPERTIES: Final = {
     "auto.create.topics.enable": "false",
     "offsets.topic.num.partitions": "2",
     "transaction.state.log.num.partitions": "2",
@@ -45,9 +48,28 @@ class RunningBroker(Protocol):
 
 @contextmanager
 def real_broker() -> Iterator[RunningBroker]:
-    """Runs Kafka by whatever means this machine has. `NoBrokerError` if it has none."""
-    with LocalKafka() as kafka:
-        yield kafka
+    """Runs Kafka in a container if it can, and otherwise from its jars. `NoBrokerError` if it can do neither.
+
+    THALWEG_KAFKA_IMAGE names the image, which then must run. Set to "none", it goes straight to the jars.
+    """
+    image = os.environ.get(IMAGE_VARIABLE)
+    with ExitStack() as stack:
+        broker: RunningBroker | None = None
+        if image != "none":
+            try:
+                broker = stack.enter_context(_container_broker())
+            except NoBrokerError:
+                if image:
+                    raise
+        yield broker or stack.enter_context(LocalKafka())
+
+
+def _container_broker() -> AbstractContextManager[RunningBroker]:
+    if find_spec("testcontainers") is None:
+        raise NoBrokerError("Kafka in a container needs testcontainers: pip install 'thalweg[containers]'")
+    from thalweg.testing.container import container_broker
+
+    return container_broker()
 
 
 def kafka_jars() -> Path:
@@ -167,14 +189,14 @@ class LocalKafka:
             "transaction.state.log.min.isr": in_sync,
             "share.coordinator.state.topic.replication.factor": replicas,
             "share.coordinator.state.topic.min.isr": in_sync,
-            **_QUICK,
+            **QUICK_PROPERTIES,
             **self._extra,
         }
 
     def _wait_until_serving(self, index: int) -> None:
         from thalweg.broker.kafka import KafkaBroker
 
-        node, deadline = self._nodes[index], time.monotonic() + _START_SECONDS
+        node, deadline = self._nodes[index], time.monotonic() + START_SECONDS
         with closing(KafkaBroker(f"127.0.0.1:{self._ports['PLAINTEXT'][index]}")) as broker:
             while True:
                 node.require_alive()
