@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
@@ -10,6 +10,7 @@ from thalweg.core.batch import Batch
 from thalweg.core.values import Windowed
 from thalweg.operators.nulls import drop_nulls
 from thalweg.operators.operator import BATCH_ROWS, LATE, Operator, StepContext
+from thalweg.operators.rows import emit_all
 from thalweg.operators.windows.fold import Fold
 
 Timing: TypeAlias = Literal["early", "on-time", "corrected"]
@@ -28,7 +29,9 @@ class WindowOperator(Operator):
         super().__init__(ctx)
         self.fold = spec.fold(ctx)
         self.early = spec.early
-        self._outbox: list[tuple[bytes, Windowed[Any], int]] = []
+        self._keys: list[bytes] = []
+        self._results: list[Windowed[Any]] = []
+        self._stamps: list[int] = []
 
     def process(self, batch: Batch, port: int) -> None:
         batch = drop_nulls(self.ctx, batch)
@@ -53,12 +56,21 @@ class WindowOperator(Operator):
 
     def post(self, key: bytes, result: Windowed[Any], time: int) -> None:
         """Holds a result until `flush`, so that later steps get whole batches."""
-        self._outbox.append((key, result, time))
-        if len(self._outbox) >= BATCH_ROWS:
+        self._keys.append(key)
+        self._results.append(result)
+        self._stamps.append(time)
+        if len(self._keys) >= BATCH_ROWS:
+            self.flush()
+
+    def post_all(self, keys: list[bytes], results: Iterable[Windowed[Any]], time: int) -> None:
+        self._keys += keys
+        self._results += results
+        self._stamps += [time] * len(keys)
+        if len(self._keys) >= BATCH_ROWS:
             self.flush()
 
     def flush(self) -> None:
-        if self._outbox:
-            keys, results, times = map(list, zip(*self._outbox, strict=True))
-            self._outbox = []
-            self.ctx.emit(Batch.released(keys, results, times))
+        if self._keys:
+            batch = Batch.released(self._keys, self._results, self._stamps)
+            self._keys, self._results, self._stamps = [], [], []
+            emit_all(self.ctx, batch)

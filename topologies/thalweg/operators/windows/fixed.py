@@ -13,7 +13,7 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate
+from itertools import accumulate, repeat
 from operator import add
 from typing import Any, Final
 
@@ -149,8 +149,8 @@ class FixedWindows(WindowOperator):
         if (affordable := bisect_left(costs, limit) + 1) < len(keys):
             del keys[affordable:], accumulators[affordable:], costs[affordable:]
             read, more = [slot for slot in read if slot[TIME_SIZE:] <= keys[-1]], True
-        for key, accumulator in zip(keys, accumulators, strict=True):
-            self.post(key, Windowed(start, end, fold.result(accumulator, key, start, end - 1)), end - 1)
+        values = map(fold.result, accumulators, keys, repeat(start), repeat(end - 1))
+        self.post_all(keys, map(Windowed, repeat(start), repeat(end), values), end - 1)
         if not self._lateness:
             still_needed = pack_time(start + self._grid.step)
             self._delete([slot for slot in read if slot < still_needed])
@@ -239,9 +239,11 @@ class FixedWindows(WindowOperator):
             self._post_kept(windows, "corrected")
 
     def _post_kept(self, windows: dict[int, set[bytes]], timing: Timing) -> None:
-        starts = sorted(windows)
-        times = list(self._times(starts[0], starts[-1] + self._reach)) if self._by_panes and starts else starts
-        for start in starts:
+        times: list[int] = []
+        listed_until = NO_TIME
+        for start in sorted(windows):
+            times += self._times(max(start, listed_until), start + self._reach) if self._by_panes else [start]
+            listed_until = start + self._reach
             for key in sorted(windows[start]):
                 self.post(key, self._kept(start, key, times, timing), start + self._grid.size - 1)
 
