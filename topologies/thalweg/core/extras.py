@@ -1,5 +1,6 @@
 """Optional dependencies."""
 
+import sys
 from importlib.util import find_spec
 
 from thalweg.core.errors import RefusedError
@@ -8,7 +9,8 @@ from thalweg.core.errors import RefusedError
 def require_extra(extra: str, feature: str, *modules: str) -> None:
     """Says how to install `extra` if one of its top-level modules is missing. Imports none of them."""
     for module in modules:
-        if find_spec(module) is None:
+        # Faust swaps its module for one with no spec, on which `find_spec` raises.
+        if sys.modules.get(module) is None and find_spec(module) is None:
             raise RefusedError(
                 f"{feature} needs the package {module!r}; install it with: pip install 'thalweg[{extra}]'"
             )

@@ -94,7 +94,9 @@ def from_payload(payload: Any, of: Any) -> Any:
         return of.from_data(payload, preferred_type=of)
     if of is str and isinstance(payload, bytes):
         return payload.decode()
-    return msgspec.convert(payload, of, str_keys=True)
+    if of is bytes and isinstance(payload, str):
+        return payload.encode()
+    return msgspec.convert(payload, of, str_keys=True, builtin_types=(bytes,))
 
 
 def faust_codec(name: Any) -> Any:

@@ -13,6 +13,7 @@ import msgspec
 
 from thalweg.core.avro.logical import logical
 from thalweg.core.avro.schemas import Schema, default_datum, logical_type, name_of, spell
+from thalweg.core.values import Windowed
 
 ITEM: Final = "[]"
 
@@ -99,6 +100,8 @@ class _Fitter:
             hints = {name: (name, (*get_args(of), Any, Any)[1]) for name in schema.fields_dict}
         else:
             hints = _fields(of)
+        if cls is Windowed and "timing" not in schema.fields_dict:
+            del hints["timing"]
         if missing := [name for name in schema.fields_dict if name not in hints]:
             raise MisfitError(f"{path}.{missing[0]} is in the schema, but {cls.__name__} has no such field")
         if extra := [name for name in hints if name not in schema.fields_dict]:

@@ -10,6 +10,7 @@ from thalweg.core.avro.logical import logical
 from thalweg.core.avro.reading import Convert
 from thalweg.core.avro.schemas import is_tagged, spell
 from thalweg.core.avro.shapes import ITEM, Shape
+from thalweg.core.values import Windowed
 
 
 def writer(shape: Shape, records: dict[Shape, Convert] | None = None) -> Convert:
@@ -51,10 +52,15 @@ def _record(shape: Shape, records: dict[Shape, Convert]) -> Convert:
             raise ValueError(f"{name}: {'missing' if isinstance(error, KeyError) else error}") from None
         return datum
 
-    records[shape] = write
+    def write_on_time(window: Windowed[Any]) -> dict[str, Any]:
+        if window.timing != "on-time":
+            raise ValueError(f"the result is {window.timing}; add a string field named timing to the schema")
+        return write(window)
+
+    records[shape] = write_on_time if shape.cls is Windowed and "timing" not in shape.parts else write
     getter: Any = itemgetter if shape.cls is dict else attrgetter
     fields += [(name, getter(shape.attributes[name]), writer(part, records)) for name, part in shape.parts.items()]
-    return write
+    return records[shape]
 
 
 def _union(shape: Shape, records: dict[Shape, Convert]) -> Convert:
@@ -103,7 +109,7 @@ def _integer(bits: int) -> Convert:
 def _number(value: Any) -> float:
     if not isinstance(value, float | int):
         raise TypeError(f"{value!r:.80} is not a number")
-    return float(value)
+    return value + 0.0  # This makes -0.0 the key that 0.0 is.
 
 
 def _fixed(size: int) -> Convert:

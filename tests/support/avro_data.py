@@ -1,0 +1,76 @@
+"""Schemas, types and an independent Avro encoder for the tests."""
+
+import io
+import json
+from dataclasses import dataclass
+
+import avro.io
+import avro.schema
+
+from thalweg.core.codec import Place
+
+
+def record(name, **fields):
+    """A field is a schema, or a tuple of a schema and a default."""
+    return {
+        "type": "record",
+        "name": name,
+        "fields": [
+            {"name": field, "type": spec[0], "default": spec[1]}
+            if isinstance(spec, tuple)
+            else {"name": field, "type": spec}
+            for field, spec in fields.items()
+        ],
+    }
+
+
+def enum(name, *symbols, **rest):
+    return {"type": "enum", "name": name, "symbols": list(symbols), **rest}
+
+
+def logical(underlying, name, **rest):
+    return {"type": underlying, "logicalType": name, **rest}
+
+
+def oracle_write(schema, datum):
+    stream = io.BytesIO()
+    avro.io.DatumWriter(avro.schema.parse(json.dumps(schema))).write(datum, avro.io.BinaryEncoder(stream))
+    return stream.getvalue()
+
+
+def oracle_read(writer, data, reader=None):
+    schemas = [avro.schema.parse(json.dumps(schema)) for schema in (writer, reader or writer)]
+    stream = io.BytesIO(data)
+    datum = avro.io.DatumReader(*schemas).read(avro.io.BinaryDecoder(stream))
+    assert not stream.read()
+    return datum
+
+
+def framed(schema_id, payload):
+    return b"\0" + schema_id.to_bytes(4) + payload
+
+
+def written(registry, schema, datum):
+    """A record as another producer would write it."""
+    return framed(registry.schema_id("other", json.dumps(schema)), oracle_write(schema, datum))
+
+
+def wire(codec, registry):
+    return codec.on_topic(Place("orders", "value", registry))
+
+
+ORDER_V1 = record("Order", user="string", cents="long")
+ORDER_V2 = record("Order", user="string", cents="long", currency=("string", "EUR"))
+
+
+@dataclass(frozen=True)
+class OrderV1:
+    user: str
+    cents: int
+
+
+@dataclass(frozen=True)
+class OrderV2:
+    user: str
+    cents: int
+    currency: str
