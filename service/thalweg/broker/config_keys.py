@@ -39,6 +39,7 @@ REFUSED: Final = {
     "group.protocol.type": _OWN_GROUP,
     "group.remote.assignor": _OWN_GROUP,
     "isolation.level": "records of aborted transactions would be read and counted",
+    "logger": 'the clients log through the logger "thalweg.kafka"',
     "max.in.flight.requests.per.connection": _IN_ORDER,
     "message.timeout.ms": "a delivery must end within its transaction. Set transaction.timeout.ms",
     "offset.store.method": _OWN_COMMITS,

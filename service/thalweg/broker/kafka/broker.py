@@ -33,11 +33,12 @@ from thalweg.broker.kafka.writer import KafkaWriter
 _CHANGE_SECONDS: Final = 30.0
 _NO_GROUP: Final = (KafkaError.GROUP_ID_NOT_FOUND,)
 _NO_LEADER: Final = MISSING | {KafkaError._NOENT}
-_Spec: Any = admin.OffsetSpec
+# Its classes are public, but it does not export them in a way that a type checker accepts.
+_admin: Any = admin
 
 
 class KafkaBroker:
-    """`overrides` are librdkafka's settings. Readers name `group`, without joining it, to stay within the app's ACLs."""
+    """`overrides` are librdkafka's settings. Readers name `group`, but never join it, to stay within its ACLs."""
 
     def __init__(
         self, address: str, overrides: Mapping[str, str] = MappingProxyType({}), *, group: str = "thalweg"
@@ -78,7 +79,7 @@ class KafkaBroker:
         return {name: TopicInfo(str(t.topic_id), len(t.partitions)) for name, t in found.items() if t is not None}
 
     def topic_config(self, name: str, timeout: float = 10.0) -> dict[str, str]:
-        resource = admin.ConfigResource(admin.ResourceType.TOPIC, name)
+        resource = _admin.ConfigResource(_admin.ResourceType.TOPIC, name)
         (answer,) = self._link.admin.describe_configs([resource], request_timeout=timeout).values()
         entries = self._await(answer, f"read the settings of topic {name!r}", MISSING)
         if entries is None:
@@ -89,7 +90,9 @@ class KafkaBroker:
         # Asking first means that topics made in advance need no right to create them.
         existing = self.topics([topic.name for topic in topics])
         wanted = {
-            topic.name: admin.NewTopic(topic.name, topic.partitions, topic.replication or -1, config=dict(topic.config))
+            topic.name: _admin.NewTopic(
+                topic.name, topic.partitions, topic.replication or -1, config=dict(topic.config)
+            )
             for topic in topics
             if topic.name not in existing
         }
@@ -104,7 +107,10 @@ class KafkaBroker:
         found = self.topics(names)
         partitions = [Partition(name, number) for name, topic in found.items() for number in range(topic.partitions)]
         with suppress(UnavailableError):
-            return len(found) == len(names) and None not in self._ask_offsets(partitions, _Spec.latest(), 2.0).values()
+            return (
+                len(found) == len(names)
+                and None not in self._ask_offsets(partitions, _admin.OffsetSpec.latest(), 2.0).values()
+            )
         return False
 
     def delete_topics(self, names: Collection[str]) -> None:
@@ -115,17 +121,17 @@ class KafkaBroker:
             _wait_until(lambda: not self.topics(names), "deleted topics are still listed")
 
     def start_offsets(self, partitions: Collection[Partition], timeout: float = 10.0) -> dict[Partition, int]:
-        return self._offsets(partitions, _Spec.earliest(), timeout)
+        return self._offsets(partitions, _admin.OffsetSpec.earliest(), timeout)
 
     def end_offsets(
         self, partitions: Collection[Partition], timeout: float = 10.0, *, stable: bool = False
     ) -> dict[Partition, int]:
-        return self._offsets(partitions, _Spec.latest(), timeout, stable)
+        return self._offsets(partitions, _admin.OffsetSpec.latest(), timeout, stable)
 
     def offsets_at(self, partitions: Collection[Partition], time: int) -> dict[Partition, int]:
         # The ends come first: a record that arrives between the two questions must not be passed over.
         ends = self.end_offsets(partitions)
-        found = self._offsets(partitions, _Spec.for_timestamp(max(time, 0)), 10.0)
+        found = self._offsets(partitions, _admin.OffsetSpec.for_timestamp(max(time, 0)), 10.0)
         return {partition: ends[partition] if offset < 0 else offset for partition, offset in found.items()}
 
     def _offsets(

@@ -20,7 +20,8 @@ def check_connection(link: Link, timeout: float) -> None:
 
 def _bad_certificate(link: Link) -> RejectedError | None:
     failure = link.health.last_failure
-    if failure is None or failure.code() != KafkaError._SSL or "certificate" not in failure.str():
+    # By its text: under TLS 1.3 a client's certificate is turned down after the handshake, as a transport error.
+    if failure is None or "certificate" not in failure.str().partition("SSL")[2]:
         return None
     return RejectedError(
         f"TLS with Kafka at {link.address} failed: check ssl.ca.location, that the broker's certificate names its "

@@ -1,0 +1,122 @@
+"""Transactions and fencing, on both forms of the broker."""
+
+import pytest
+
+from tests.support.broker_world import values
+from thalweg.broker.errors import AbortError, RejectedError, UnavailableError, WriterLostError
+from thalweg.broker.interface import GroupOffset, Partition
+
+
+def test_markers_and_aborted_records_take_offsets_that_a_reader_passes(world):
+    partition, writer = world.partition(), world.writer("a")
+    for value, end, offset in [(b"kept", writer.commit, 0), (b"dropped", writer.abort, 2), (b"too", writer.commit, 4)]:
+        writer.begin()
+        assert world.send(writer, partition, value) == offset
+        end()
+    writer.begin()
+    world.send(writer, partition, b"dropped")
+    writer.abort()
+    fetched = world.drain(world.reader({partition: 0}), {partition: 8})
+    assert values(fetched) == [b"kept", b"too"]
+    assert [offset for run in fetched for offset in run.offsets] == [0, 4]
+
+
+def test_an_open_transaction_holds_back_what_follows_it(world):
+    partition, slow = world.partition(), world.writer("slow")
+    world.fill(partition, b"before")
+    slow.begin()
+    world.send(slow, partition, b"open")
+    world.fill(partition, b"after")
+    assert world.broker.end_offsets([partition]) == {partition: 3}
+    assert world.broker.end_offsets([partition], stable=True) == {partition: 1}
+    reader = world.reader({partition: 0})
+    assert values(world.drain(reader, {partition: 1})) == [b"before"]
+    assert reader.read(10, 0.1) == []
+    assert reader.known_end(partition) == 3
+    slow.commit()
+    assert values(world.drain(reader, {partition: 4})) == [b"open", b"after"]
+
+
+def test_a_new_writer_fences_the_last_and_aborts_its_work(world):
+    partition, old = world.partition(), world.writer("same")
+    old.begin()
+    world.send(old, partition, b"old")
+    new = world.writer("same")
+    with pytest.raises(WriterLostError):
+        old.commit()
+    new.begin()
+    world.send(new, partition, b"new")
+    new.commit()
+    assert world.visible(partition) == [b"new"]
+
+
+def test_a_transaction_times_out(world):
+    partition, writer = world.partition(), world.writer("a", timeout=2.0)
+    writer.begin()
+    world.send(writer, partition, b"late")
+    assert world.visible(partition) == []
+    with pytest.raises(WriterLostError):
+        writer.commit()
+
+
+def test_closing_leaves_a_transaction_open(world):
+    partition, writer = world.partition(), world.writer("a")
+    writer.begin()
+    world.send(writer, partition, b"open")
+    writer.close()
+    assert world.broker.end_offsets([partition], stable=True) == {partition: 0}
+    assert world.broker.end_offsets([partition]) == {partition: 1}
+
+
+def test_calls_out_of_order_are_refused(world):
+    partition, writer = world.partition(), world.writer("a")
+    writer.abort()
+    writer.begin()
+    writer.commit()
+    with pytest.raises(WriterLostError):
+        world.send(writer, partition, b"outside")
+    with pytest.raises(WriterLostError):
+        world.writer("b").commit()
+    assert world.visible(partition) == []
+
+
+def test_offsets_are_atomic_with_the_transaction(world):
+    source, other, writer = world.partition(), world.partition(), world.writer("a")
+    member, _ = world.seated(world.topic())
+    first = {source: GroupOffset(7, "é" * 4095)}
+    assert world.broker.committed(world.name, [source]) == {}
+    for offsets, end in [(first, writer.commit), ({source: GroupOffset(9)}, writer.abort)]:
+        writer.begin()
+        writer.send_offsets(offsets, member)
+        with pytest.raises(UnavailableError):
+            world.broker.committed(world.name, [source], timeout=0.3)
+        assert world.broker.committed(world.name, [other]) == {}
+        end()
+        assert world.broker.committed(world.name, [source, other]) == first
+
+
+@pytest.mark.parametrize("metadata", ["x" * 4096, "a\0b"], ids=["long", "nul"])
+def test_metadata_that_cannot_be_stored_is_rejected(world, metadata):
+    topic = world.topic()
+    member, _ = world.seated(topic)
+    with pytest.raises(RejectedError, match="metadata"):
+        member.commit({Partition(topic, 0): GroupOffset(1, metadata)})
+
+
+@pytest.mark.timeout(600)
+def test_aborting_at_once_shows_nothing_and_the_writer_carries_on(world):
+    partition, writer = world.partition(), world.writer("a")
+    for round in range(500):
+        try:
+            writer.begin()
+            writer.send(partition.topic, world.records(b"aborted"), 0)
+            # Now and then the record is already on its way.
+            world.clock.sleep(round % 10 / 1000 if round % 7 == 0 else 0)
+            writer.abort()
+        except (AbortError, WriterLostError, UnavailableError):
+            writer.close()
+            writer = world.writer("a")
+    writer.begin()
+    world.send(writer, partition, b"kept")
+    writer.commit()
+    assert world.visible(partition) == [b"kept"]

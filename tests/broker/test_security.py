@@ -1,0 +1,127 @@
+"""TLS, SASL and ACLs on a real broker."""
+
+import logging
+from contextlib import closing, contextmanager
+
+import pytest
+import trustme
+
+from tests.support.broker_world import World
+from tests.support.secure_kafka import secure_kafka
+from thalweg.broker.errors import BrokerError, RejectedError
+from thalweg.broker.interface import GroupOffset, NewTopic, Partition
+from thalweg.broker.kafka import KafkaBroker
+from thalweg.core.clock import SystemClock
+
+pytestmark = pytest.mark.broker
+
+
+@pytest.fixture(scope="module")
+def secure(tmp_path_factory):
+    with secure_kafka(tmp_path_factory.mktemp("secure")) as secure:
+        yield secure
+
+
+@contextmanager
+def logged_in(secure, way, name):
+    with closing(KafkaBroker(*secure.login(way), group=name)) as broker, World(broker, SystemClock(), name) as world:
+        broker.check(60)
+        yield world
+
+
+def failure_of(address, settings, timeout=60):
+    with pytest.raises(BrokerError) as caught, closing(KafkaBroker(address, settings)) as broker:
+        broker.check(timeout)
+    return caught.value
+
+
+@pytest.mark.parametrize("way", ["TLS", "MTLS", "PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"])
+def test_every_client_logs_in_and_needs_only_the_prefix_acls(secure, unique, way):
+    name = unique("app")
+    secure.allow_app(name)
+    with logged_in(secure, way, name) as world:
+        partition, writer = world.partition(), world.writer("a")
+        member, _ = world.seated(world.topic())
+        writer.begin()
+        world.send(writer, partition, b"a")
+        writer.send_offsets({partition: GroupOffset(1)}, member)
+        writer.commit()
+        world.fill(partition, b"b")
+        assert world.visible(partition) == [b"a", b"b"]
+        assert world.broker.committed(name, [partition]) == {partition: GroupOffset(1)}
+        assert len(world.broker.members(name)) == 1
+        assert world.broker.topic_config(partition.topic)["cleanup.policy"] == "delete"
+        world.broker.purge({partition: 1})
+        member.close()
+        world.broker.delete_group(name)
+        world.broker.delete_topics([partition.topic])
+
+
+@pytest.mark.parametrize("way", ["PLAIN", "SCRAM-SHA-512"])
+def test_a_wrong_password_is_named_but_not_shown(secure, way, caplog):
+    caplog.set_level(logging.DEBUG)
+    address, settings = secure.login(way)
+    del settings["sasl.password.file"]
+    error = failure_of(address, settings | {"sasl.password": "hunter2-wrong", "debug": "security,conf"})
+    assert isinstance(error, RejectedError) and "sasl.password" in str(error)
+    assert caplog.text and "hunter2" not in str(error) + caplog.text
+
+
+def test_a_broker_that_is_not_trusted_is_refused(secure, tmp_path):
+    trustme.CA().cert_pem.write_to_path(tmp_path / "other.pem")
+    address, settings = secure.login("TLS")
+    error = failure_of(address, settings | {"ssl.ca.location": str(tmp_path / "other.pem")})
+    assert isinstance(error, RejectedError) and "ssl.ca.location" in str(error)
+
+
+def test_mutual_tls_without_a_certificate_is_refused(secure):
+    error = failure_of(secure.login("MTLS")[0], secure.login("TLS")[1])
+    assert isinstance(error, RejectedError) and "ssl.certificate.location" in str(error)
+
+
+def test_the_wrong_protocol_is_suggested_as_the_cause(secure):
+    address, settings = secure.login("TLS")
+    assert "security.protocol" in str(failure_of(address, {}, timeout=1))
+    assert "security.protocol" in str(failure_of(secure.kafka.address, settings, timeout=1))
+
+
+def read(world, partition):
+    reader = world.reader({partition: 0})
+    world.until(lambda: reader.read(1, 0.01))
+
+
+def write(world, partition):
+    writer = world.writer("allowed")
+    writer.begin()
+    world.send(writer, partition, b"a")
+
+
+FORBIDDEN = {
+    "describe": ("topic", False, lambda world, partition: world.broker.topics([partition.topic])),
+    "offsets": ("topic", False, lambda world, partition: world.broker.end_offsets([partition])),
+    "create": ("topic", True, lambda world, partition: world.broker.create_topics([NewTopic(f"{partition[0]}2", 1)])),
+    "read-hidden": ("topic", False, read),
+    "read": ("topic", True, read),
+    "write-hidden": ("topic", False, write),
+    "write": ("topic", True, write),
+    "transact": ("transactional id", True, lambda world, _: world.writer("other")),
+    "join": ("group", True, lambda world, partition: world.seated(partition.topic)),
+    "committed": ("group", True, lambda world, partition: world.broker.committed(world.name, [partition], 3)),
+    "members": ("group", True, lambda world, _: world.broker.members(world.name)),
+}
+
+
+@pytest.mark.parametrize("case", FORBIDDEN)
+def test_a_missing_acl_is_named(secure, unique, case):
+    needed, may_describe, call = FORBIDDEN[case]
+    name = unique("app")
+    with closing(KafkaBroker(secure.kafka.address)) as administrator:
+        administrator.create_topics([NewTopic(name, 1)])
+    if may_describe:
+        secure.allow("TOPIC", name, ["DESCRIBE"])
+    secure.allow("TRANSACTIONAL_ID", f"{name}.allowed", ["WRITE"])
+    with (
+        logged_in(secure, "PLAIN", name) as world,
+        pytest.raises(RejectedError, match=f"needs an ACL for the {needed}"),
+    ):
+        call(world, Partition(name, 0))
