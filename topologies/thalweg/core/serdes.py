@@ -194,16 +194,16 @@ def _typed(kind: type[C], of: Any) -> C:
 
 
 def _is_type(format: object) -> bool:
-    if isinstance(format, type) and issubclass(format, Serde) and not issubclass(format, str | bytes):
-        if not hasattr(format, "__dataclass_fields__") and not hasattr(format, "__struct_fields__"):
-            raise TopologyError(f"{format.__name__} is a serde's class; give an instance, {format.__name__}()")
+    has_fields = hasattr(format, "__dataclass_fields__") or hasattr(format, "__struct_fields__")
+    if isinstance(format, type) and issubclass(format, Serde) and not has_fields:
+        raise TopologyError(f"{format.__name__} is a serde's class; give an instance, {format.__name__}()")
     return isinstance(format, type) or get_origin(format) is not None or hasattr(format, "__supertype__")
 
 
 def _refuse_vague(whole: Any, part: Any) -> None:
     origin, arguments = get_origin(part) or part, get_args(part)
-    bare = not arguments and (origin in (list, set, frozenset, tuple) or getattr(origin, "__parameters__", ()))
-    if bare or isinstance(part, TypeVar) or whole is Any:
+    generic = origin in (list, set, frozenset, tuple) or bool(getattr(origin, "__parameters__", None))
+    if (generic and not arguments) or isinstance(part, TypeVar) or whole is Any:
         raise TopologyError(
             f"{type_name(whole)} would not come back as it went in, as it does not say what it holds; "
             "spell that out, as in list[int]"

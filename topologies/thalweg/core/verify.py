@@ -76,7 +76,7 @@ def _same(before: Any, after: Any) -> bool:
         names = list(before.__struct_fields__)
     elif is_dataclass(before):
         names = [field.name for field in fields(before)]
-    elif type(before).__eq__ is object.__eq__:
+    elif before.__eq__(after) is NotImplemented:
         slots = [name for name in getattr(before, "__slots__", ()) if hasattr(before, name)]
         names = [*getattr(before, "__dict__", ()), *slots]
     else:

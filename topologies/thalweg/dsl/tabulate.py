@@ -52,14 +52,14 @@ def aggregate(
 ) -> Table[Any, Any]:
     what = label("aggregate", name)
     need_functions(what, add=add)
-    codec = _accumulator_codec(what, initial, serde)
+    codec = accumulator_codec(what, initial, serde)
     caveat = None if rows.ordered else "if add depends on the order of its values, so does the result"
     return _add_fold(
         rows, "aggregate", name, lambda: folds.Aggregate(codec, initial, add, subtract), codec, codec, ttl, caveat
     )
 
 
-def _accumulator_codec(what: str, initial: Any, serde: object) -> Codec[Any]:
+def accumulator_codec(what: str, initial: Any, serde: object) -> Codec[Any]:
     cls = get_origin(initial) or initial
     if not isinstance(cls, type) and (serde is None or not callable(initial)):
         raise mistake(what, f"initial is {initial!r:.80}; give the accumulator's type, such as int or list[str]")

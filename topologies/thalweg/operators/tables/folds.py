@@ -140,7 +140,7 @@ class Aggregate(Fold):
 
 
 class Retracting(Fold):
-    """Folds the rows that join and leave a group. A state is how many it has, in 8 bytes, and the inner fold's state."""
+    """Folds the rows that join and leave a group. A state is their number, in 8 bytes, and the inner fold's."""
 
     def __init__(self, inner: Fold) -> None:
         super().__init__(
