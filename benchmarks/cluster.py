@@ -1,0 +1,145 @@
+"""The benchmark's own view of Kafka: topics, offsets, loading input and reading results."""
+
+import time
+from collections.abc import Callable, Iterable
+from typing import Final
+
+from confluent_kafka import (
+    OFFSET_BEGINNING,
+    Consumer,
+    ConsumerGroupTopicPartitions,
+    IsolationLevel,
+    Producer,
+    TopicPartition,
+)
+from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
+
+from benchmarks.answers import Message
+from benchmarks.clicks import CLOSERS, CLOSING, Clicks, Row, generate
+from benchmarks.errors import BenchmarkError
+
+TIMEOUT: Final = 60.0
+
+
+class Cluster:
+    def __init__(self, address: str) -> None:
+        self.address = address
+        self._client = {"bootstrap.servers": address, "enable.metrics.push": False, "log_level": 3}
+        self._admin = AdminClient(self._client)
+
+    def topics(self) -> set[str]:
+        return set(self._admin.list_topics(timeout=TIMEOUT).topics)
+
+    def create(self, topic: str, partitions: int) -> None:
+        new = NewTopic(topic, partitions, config={"retention.ms": "-1"})  # the clicks' timestamps are old
+        self._admin.create_topics([new])[topic].result()
+        self._await(lambda: topic in self.topics())
+
+    def delete(self, name: str) -> None:
+        """Deletes the topics with that in their name. Quix puts an app's name in the middle."""
+        if topics := [topic for topic in self.topics() if name in topic]:
+            for deletion in self._admin.delete_topics(topics).values():
+                deletion.result()
+            self._await(lambda: self.topics().isdisjoint(topics))
+
+    def ends(self, topic: str, partitions: int) -> list[int]:
+        """For each partition, how far a reader of committed records can see."""
+        wanted = {TopicPartition(topic, number): OffsetSpec.latest() for number in range(partitions)}
+        found = self._admin.list_offsets(wanted, isolation_level=IsolationLevel.READ_COMMITTED)
+        return [found[partition].result().offset for partition in wanted]
+
+    def committed(self, group: str) -> dict[str, int]:
+        """The sum of the group's committed offsets, by topic."""
+        found = self._admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)])[group].result()
+        sums: dict[str, int] = {}
+        for partition in found.topic_partitions:
+            sums[partition.topic] = sums.get(partition.topic, 0) + max(partition.offset, 0)
+        return sums
+
+    def producer(self, linger_ms: int = 5) -> Producer:
+        return Producer(
+            self._client
+            | {
+                "partitioner": "murmur2_random",  # as the Java client
+                "enable.idempotence": True,
+                "linger.ms": linger_ms,
+                "queue.buffering.max.messages": 0,
+            }
+        )
+
+    def load(self, topic: str, clicks: Clicks, encode: Callable[[Row], bytes]) -> None:
+        """Fills the topic, unless an earlier run has."""
+        if topic in self.topics():
+            if sum(self.ends(topic, clicks.partitions)) == clicks.records + CLOSERS * clicks.partitions:
+                return
+            self.delete(topic)
+        self.create(topic, clicks.partitions)
+        producer = self.producer(linger_ms=50)
+        columns = generate(clicks)
+        for row in columns.rows():
+            producer.produce(topic, encode(row), row[clicks.key], timestamp=row["at"])
+            if row["id"] % 500_000 == 0:
+                flush(producer)
+        flush(producer)
+        for partition in range(clicks.partitions):
+            for row in columns.closing_rows():
+                producer.produce(topic, encode(row), row[clicks.key], partition, timestamp=row["at"])
+        flush(producer)
+
+    def reader(self, topic: str, starts: Iterable[int]) -> "Reader":
+        consumer = Consumer(
+            self._client
+            | {
+                "group.id": "benchmark",
+                "enable.auto.commit": False,
+                "isolation.level": "read_committed",
+                "fetch.wait.max.ms": 20,
+                "fetch.queue.backoff.ms": 10,
+            }
+        )
+        partitions = [TopicPartition(topic, n, start or OFFSET_BEGINNING) for n, start in enumerate(starts)]
+        consumer.assign(partitions)
+        return Reader(consumer, len(partitions))
+
+    @staticmethod
+    def _await(condition: Callable[[], bool]) -> None:
+        deadline = time.monotonic() + TIMEOUT
+        while not condition():
+            if time.monotonic() > deadline:
+                raise BenchmarkError("the broker did not apply a change of topics")
+            time.sleep(0.05)
+
+
+def flush(producer: Producer) -> None:
+    if unsent := producer.flush(TIMEOUT):
+        raise BenchmarkError(f"the broker did not take {unsent:,} records")
+
+
+class Reader:
+    """Gathers a topic's committed records."""
+
+    def __init__(self, consumer: Consumer, partitions: int) -> None:
+        self._consumer = consumer
+        self.messages: list[Message] = []
+        self.last_results = [-1] * partitions
+        """For each partition, the offset of the last record that is not about a closing record."""
+
+    def poll(self, timeout: float) -> int:
+        """Returns how many records came."""
+        closing = CLOSING.encode()
+        batch = self._consumer.consume(10_000, timeout)
+        for message in batch:
+            if error := message.error():
+                raise BenchmarkError(f"could not read the results: {error}")
+            key = message.key() or b""
+            self.messages.append((key, message.value() or b"null"))
+            if not key.startswith(closing):
+                self.last_results[message.partition() or 0] = message.offset() or 0
+        return len(batch)
+
+    def catch_up(self) -> None:
+        while self.poll(0.2):
+            pass
+
+    def close(self) -> None:
+        self._consumer.close()

@@ -1,0 +1,75 @@
+"""An engine's processes: started on one core, measured through /proc, and ended."""
+
+import os
+import signal
+import subprocess
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from benchmarks.errors import BenchmarkError
+
+
+class Running:
+    """A command and everything that it starts, as one process group."""
+
+    def __init__(self, process: subprocess.Popen[bytes], log: Path) -> None:
+        self._process = process
+        self._log = log
+
+    def check(self) -> None:
+        if (code := self._process.poll()) is not None:
+            raise BenchmarkError(f"exited with {code}; see {self._log}")
+
+    def cpu_seconds(self) -> float:
+        # After the name in brackets, fields 12 to 15 are user and system ticks, then the same of ended children.
+        ticks = sum(int(field) for stat in self._read("stat") for field in stat.rpartition(")")[2].split()[11:15])
+        return ticks / os.sysconf("SC_CLK_TCK")
+
+    def peak_mib(self) -> float:
+        """The sum of each process's highest resident size."""
+        lines = (line for status in self._read("status") for line in status.splitlines())
+        return sum(int(line.split()[1]) for line in lines if line.startswith("VmHWM:")) / 1024
+
+    def interrupt(self) -> None:
+        """Stops it as Ctrl-C would, so that a profiler can write its file."""
+        self._signal(signal.SIGINT)
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(30)
+
+    def kill(self) -> None:
+        self._signal(signal.SIGKILL)
+        self._process.wait()
+
+    def _signal(self, number: signal.Signals) -> None:
+        with suppress(ProcessLookupError):
+            os.killpg(self._process.pid, number)
+
+    def _read(self, name: str) -> Iterator[str]:
+        for pid in filter(str.isdigit, os.listdir("/proc")):
+            with suppress(ProcessLookupError, FileNotFoundError):
+                if os.getpgid(int(pid)) == self._process.pid:
+                    yield Path("/proc", pid, name).read_text()
+
+
+@contextmanager
+def pinned(
+    command: Sequence[str], environment: Mapping[str, str], *, core: int, cwd: Path, log: Path
+) -> Iterator[Running]:
+    """Runs the command, and ends it with SIGKILL."""
+    log.parent.mkdir(parents=True, exist_ok=True)
+    with log.open("ab") as output:
+        process = subprocess.Popen(
+            ["taskset", "--cpu-list", str(core), *command],
+            env=environment,
+            cwd=cwd,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+    running = Running(process, log)
+    try:
+        yield running
+    finally:
+        running.kill()

@@ -1,0 +1,110 @@
+"""What is measured. Inputs are sized so that each engine takes some 8 to 15 s, and are shared where they can be."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Final, Literal
+
+from benchmarks import backlog, latency, restore
+from benchmarks.clicks import Clicks
+from benchmarks.results import Outcome
+from benchmarks.rig import Case, Rig
+
+BUDGET_MIB: Final = 64
+FEWEST_RECORDS: Final = 2000
+
+THOUSANDS_OF_RECORDS: Final = {
+    "rekey": {"thalweg": 3000, "kafka-streams": 1500, "flink-heap": 3000, "flink-rocksdb": 1500, "quix": 100},
+    "consume": {"consume": 3000},
+    "count": {"thalweg": 3000, "kafka-streams": 2000, "faust": 50},
+    "users": {"thalweg": 1000, "kafka-streams": 400},
+    "hop": {"thalweg": 3000, "kafka-streams": 400},
+    "filter": {"thalweg": 1500, "kafka-streams": 1500, "quix": 200, "faust": 100},
+    "join": {"thalweg": 400, "kafka-streams": 400, "quix": 50},
+    "sessions": {"thalweg": 400, "kafka-streams": 400, "quix": 50},
+    "avro": {"thalweg": 600, "quix": 100},
+}
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One row of a scenario's table."""
+
+    label: str
+    case: Case
+    measure: Callable[[Rig, Case], Outcome] = backlog.drain
+    prepare: Callable[[Rig, Case], object] = lambda rig, case: [rig.topic(clicks) for clicks in case.inputs]
+    """Does beforehand what needs no quiet machine."""
+
+
+def scenarios(scale: float) -> dict[str, list[Cell]]:
+    def size(thousands: float) -> int:
+        return max(round(thousands * 1000 * scale), FEWEST_RECORDS)
+
+    def case(job: str, engine: str = "thalweg") -> Case:
+        key: Literal["user", "product"] = "product" if job in ("count", "hop") else "user"
+        records = size(THOUSANDS_OF_RECORDS[job][engine])
+        return Case(engine, job, Clicks(records, key, encoding="avro" if job == "avro" else "json"))
+
+    jobs = {job: [Cell(name, case(job, name)) for name in engines] for job, engines in THOUSANDS_OF_RECORDS.items()}
+    jobs["rekey"] += jobs.pop("consume")
+    rekey = case("rekey")
+    return {
+        **jobs,
+        **_latencies([case("filter"), case("filter", "kafka-streams")], size(300), seconds=max(10 * scale, 1)),
+        "restore": _restores(size(5000)),
+        "memory": _memory(keys=size(10 * BUDGET_MIB * 1.024), skewed=size(500)),
+        **_tenfold(size),
+        "workers": [Cell("one", rekey), Cell("two", replace(rekey, flags=("--workers", "2")))],
+        "http": [Cell("off", rekey), Cell("scraped", rekey, backlog.drain_scraped)],
+    }
+
+
+def _latencies(peaks: list[Case], burst: int, seconds: float) -> dict[str, list[Cell]]:
+    def cells(measure: Callable[[Rig, Case], Outcome]) -> list[Cell]:
+        return [Cell(peak.engine, replace(peak, clicks=Clicks(burst)), measure, lambda *_: None) for peak in peaks]
+
+    return {
+        "latency": cells(partial(latency.at_rate, rate=2000, seconds=seconds)),
+        "latency-loaded": cells(partial(latency.at_half_of_peak, peaks=peaks, seconds=seconds)),
+    }
+
+
+def _restores(keys: int) -> list[Cell]:
+    clicks = Clicks(keys, users=keys, spread="in-turn")
+    ours = Case("thalweg", "repeats", clicks, ("--instance-id", "only"))
+    theirs = Case("kafka-streams", "repeats", clicks)
+    return [
+        Cell("thalweg", ours, partial(restore.restore, then_kill=True), restore.prepare),
+        Cell("kafka-streams", theirs, partial(restore.restore, then_kill=False), restore.prepare),
+    ]
+
+
+def _memory(keys: int, skewed: int) -> list[Cell]:
+    """Each key holds a kibibyte. Only the skewed clicks that follow the first visits are timed."""
+
+    def cell(label: str, users: int, budget: int) -> Cell:
+        def measure(rig: Rig, case: Case) -> Outcome:
+            outcome = backlog.drain(rig, case, skip=users)
+            return Outcome(outcome.verdict, outcome.figures | {"budget_mib": budget, "state_mib": users / 1024})
+
+        clicks = Clicks(users + skewed, users=users, spread="skewed")
+        return Cell(label, Case("thalweg", "profiles", clicks, ("--memory", f"{budget}MiB")), measure)
+
+    return [cell("on disk", keys, BUDGET_MIB), cell("in memory", keys, 8192), cell("little state", 1000, BUDGET_MIB)]
+
+
+def _tenfold(size: Callable[[float], int]) -> dict[str, list[Cell]]:
+    """Pairs that differ in one thing, and do the same work for each record."""
+
+    def pair(job: str, once: Clicks, tenfold: Clicks, tenfold_job: str | None = None) -> list[Cell]:
+        return [Cell("1x", Case("thalweg", job, once)), Cell("10x", Case("thalweg", tenfold_job or job, tenfold))]
+
+    in_turn = Clicks(size(2000), users=size(100), spread="in-turn")
+    each_once = Clicks(size(1000), users=size(1000), spread="in-turn")
+    return {
+        "records": pair("users", Clicks(size(300)), Clicks(size(3000))),
+        "keys": pair("totals", in_turn, replace(in_turn, users=size(1000))),
+        "timers": pair("near-timers", each_once, each_once, "far-timers"),
+        "partitions": pair("rekey", Clicks(size(3000)), Clicks(size(3000), partitions=40)),
+    }

@@ -1,0 +1,68 @@
+"""What thalweg is held to. Each target is a ratio of two figures from one run."""
+
+from dataclasses import dataclass
+from typing import Final, Literal, TypeAlias
+
+Figure: TypeAlias = tuple[str, str]
+"""A cell's label, and the name of one of its figures."""
+
+
+@dataclass(frozen=True)
+class Target:
+    scenario: str
+    title: str
+    ours: Figure
+    theirs: Figure
+    sense: Literal["at least", "at most"]
+    bound: float
+    less: Figure | None = None
+    """Taken from ours first."""
+
+    def is_met(self, ratio: float) -> bool:
+        return ratio >= self.bound if self.sense == "at least" else ratio <= self.bound
+
+
+def _faster(scenario: str, peer: str, times: float) -> Target:
+    return Target(scenario, f"speed over {peer}", ("thalweg", "speed"), (peer, "speed"), "at least", times)
+
+
+def _lower(scenario: str, title: str, figure: str, ours: str, theirs: str, bound: float) -> Target:
+    return Target(scenario, title, (ours, figure), (theirs, figure), "at most", bound)
+
+
+TARGETS: Final = (
+    _faster("rekey", "kafka-streams", 2),
+    _faster("rekey", "flink-heap", 1),
+    _faster("rekey", "flink-rocksdb", 1),
+    _faster("rekey", "quix", 20),
+    _lower("rekey", "peak memory over kafka-streams", "peak_mib", "thalweg", "kafka-streams", 0.5),
+    _faster("count", "kafka-streams", 2),
+    _faster("users", "kafka-streams", 2),
+    _faster("hop", "kafka-streams", 5),
+    *(
+        _faster(job, peer, times)
+        for job in ("filter", "join", "sessions")
+        for peer, times in (("kafka-streams", 1), ("quix", 5))
+    ),
+    _faster("avro", "quix", 3),
+    _lower("latency", "p99 over kafka-streams", "p99_ms", "thalweg", "kafka-streams", 1),
+    _lower("latency-loaded", "p99 over kafka-streams", "p99_ms", "thalweg", "kafka-streams", 1),
+    _lower("restore", "time over kafka-streams", "empty_s", "thalweg", "kafka-streams", 1),
+    Target("restore", "disk kept over disk empty", ("thalweg", "kept_s"), ("thalweg", "empty_s"), "at most", 0.1),
+    Target("memory", "speed on disk over in memory", ("on disk", "speed"), ("in memory", "speed"), "at least", 1 / 3),
+    Target(
+        "memory",
+        "memory that state adds over the budget",
+        ("on disk", "peak_mib"),
+        ("on disk", "budget_mib"),
+        "at most",
+        1,
+        less=("little state", "peak_mib"),
+    ),
+    *(
+        _lower(what, "CPU a record, 10x over 1x", "cpu_us", "10x", "1x", 1.5)
+        for what in ("records", "keys", "timers", "partitions")
+    ),
+    _lower("workers", "CPU a record, two over one", "cpu_us", "two", "one", 1.15),
+    _lower("http", "CPU a record, scraped over off", "cpu_us", "scraped", "off", 1.03),
+)

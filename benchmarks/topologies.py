@@ -1,0 +1,109 @@
+"""The benchmark's jobs on thalweg, written as a user would write them."""
+
+import hashlib
+from dataclasses import dataclass
+from datetime import timedelta
+
+from benchmarks import schemas
+from thalweg.dsl import (
+    Avro,
+    Context,
+    Hopping,
+    Processor,
+    Session,
+    Stream,
+    Topic,
+    Topology,
+    Tumbling,
+    Windowed,
+    minutes,
+    seconds,
+)
+
+
+@dataclass(frozen=True)
+class Click:
+    id: int
+    user: str
+    product: str
+    page: str
+    cents: int
+    at: int
+
+
+@dataclass(frozen=True)
+class Priced:
+    id: int
+    product: str
+    cents: int
+
+
+@dataclass(frozen=True)
+class Pair:
+    click: int
+    order: int
+
+
+@dataclass
+class Profile:
+    """A kibibyte of state."""
+
+    clicks: int = 0
+    notes: bytes = b""
+
+    def add(self, click: Click) -> "Profile":
+        self.clicks += 1
+        self.notes = self.notes or hashlib.shake_128(click.user.encode()).digest(1024)  # does not compress
+        return self
+
+
+class Remind(Processor[str, Click, int]):
+    def __init__(self, after: timedelta) -> None:
+        self._after = after // timedelta(milliseconds=1)
+
+    def on_record(self, click: Click, ctx: Context[str, int], /) -> None:
+        ctx.set_timer("remind", at=click.at + self._after)
+
+    def on_timer(self, name: str, ctx: Context[str, int], /) -> None:
+        ctx.emit(1)
+
+
+def build(job: str, name: str, source: str, second_source: str, output: str) -> Topology:
+    app = Topology(name)
+
+    def read(topic: str) -> Stream[str, Click]:
+        clicks = Topic(topic, key=str, value=Avro(Click, schemas.CLICK) if job == "avro" else Click)
+        return app.stream(clicks, event_time=lambda c: c.at, out_of_order=seconds(10))
+
+    clicks = read(source)
+    counts = Topic(output, key=str, value=Windowed[int])
+    numbers = Topic(output, key=str, value=int)
+    match job:
+        case "rekey":
+            by_product = clicks.group_by(lambda c: c.product, key=str, name="by-product")
+            by_product.window(Tumbling(minutes(1))).count(name="counts").to(counts)
+        case "count" | "users":
+            clicks.window(Tumbling(minutes(1))).count(name="counts").to(counts)
+        case "hop":
+            clicks.window(Hopping(minutes(10), minutes(1))).count(name="counts").to(counts)
+        case "sessions":
+            clicks.window(Session(seconds(30))).count(name="counts").to(counts)
+        case "filter" | "avro":
+            priced = Topic(output, key=str, value=Avro(Priced, schemas.PRICED) if job == "avro" else Priced)
+            clicks.filter(lambda c: c.cents >= 1000).map(lambda c: Priced(c.id, c.product, c.cents)).to(priced)
+        case "join":
+            near = clicks.near(read(second_source), before=seconds(0), after=seconds(10))
+            near.join(lambda c, order: Pair(c.id, order.id), name="pairs").to(Topic(output, key=str, value=Pair))
+        case "totals":
+            clicks.count(name="totals").to(numbers)
+        case "repeats":
+            clicks.merge(read(second_source)).count(name="totals").to_stream().of_type(int).filter(
+                lambda count: count > 1
+            ).to(numbers)
+        case "profiles":
+            clicks.aggregate(Profile, Profile.add, name="profiles").map(lambda p: p.clicks).to(numbers)
+        case "near-timers" | "far-timers":
+            clicks.process(Remind(seconds(30 if job == "near-timers" else 300)), name="remind").to(numbers)
+        case _:
+            raise ValueError(f"No such job: {job}")
+    return app
