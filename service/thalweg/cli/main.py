@@ -16,10 +16,12 @@ from thalweg.core.errors import ThalwegError
 COMMANDS: Final[dict[str, str]] = {
     # A command's name, and the module whose `command` it is. `--help` lists them in this order.
     "demo": "thalweg.cli.demo",
+    "run": "thalweg.cli.run",
     "topics": "thalweg.cli.topics",
     "send": "thalweg.cli.send",
     "tail": "thalweg.cli.tail",
     "describe": "thalweg.cli.describe",
+    "import-faust": "thalweg.cli.import_faust",
 }
 
 

@@ -1,5 +1,6 @@
 """Tools for testing a topology: in memory, or against a real broker."""
 
+from thalweg.testing.driver import Driver
 from thalweg.testing.kafka import LocalKafka
 
-__all__ = ["LocalKafka"]
+__all__ = ["Driver", "LocalKafka"]

@@ -7,11 +7,19 @@ Change: TypeAlias = tuple[bytes, bytes | None]
 """A key and its new value; `None` deletes it."""
 
 
-class DiskDamagedError(Exception):
+class StateError(Exception):
+    """State could not be read or written. It is never the fault of a record, so no error policy skips it."""
+
+
+class DiskDamagedError(StateError):
     """The disk cannot be trusted. Destroy it and rebuild it from the changelogs."""
 
+    def __init__(self, reason: str, disk: str | None = None) -> None:
+        super().__init__(reason)
+        self.disk = disk
 
-class DiskUnusableError(Exception):
+
+class DiskUnusableError(StateError):
     """The disk is full, locked or not writable. Rebuilding would not help; the message gives the remedy."""
 
 

@@ -9,7 +9,7 @@ from typing import Final, Generic, TypeVar
 
 from sortedcontainers import SortedList
 
-from thalweg.state.disk import Change, Disk, after_prefix
+from thalweg.state.disk import Change, Disk, StateError, after_prefix
 
 V = TypeVar("V")
 
@@ -25,7 +25,10 @@ class Store(Generic[V]):
     A value that is read is the cached object itself: after changing it, `put` it. `None` means absent.
     """
 
-    def __init__(self, disk: Disk, prefix: bytes, encode: Callable[[V], bytes], decode: Callable[[bytes], V]) -> None:
+    def __init__(
+        self, disk: Disk, prefix: bytes, encode: Callable[[V], bytes], decode: Callable[[bytes], V], name: str = ""
+    ) -> None:
+        self._name = name
         self._disk = disk
         self._prefix = prefix
         self._encode = encode
@@ -108,6 +111,11 @@ class Store(Generic[V]):
     def cached_bytes(self) -> int:
         return (len(self._young) + len(self._old)) * self._entry_size
 
+    @property
+    def recent_bytes(self) -> int:
+        """The part of `cached_bytes` that was used since the last `evict`."""
+        return len(self._young) * self._entry_size
+
     def take_changes(self) -> list[Change]:
         """Encodes what has changed and counts it as clean. The caller writes it to disk, or discards this store."""
         encode, young, old, known_from = self._encode, self._young, self._old, self._all_cached_from
@@ -116,7 +124,13 @@ class Store(Generic[V]):
         for key, value in self._dirty.items():
             was_old = old.pop(key, None) is not None if old else False
             if value is not None:
-                data = encode(value)
+                try:
+                    data = encode(value)
+                except Exception as error:
+                    raise StateError(
+                        f"a value for store {self._name!r} cannot be stored ({error}). Make the step's functions "
+                        "return the type that it declares"
+                    ) from error
                 changes.append((key, data))
                 young[key] = value
                 size += len(key) + _OBJECT_GROWTH * len(data)
@@ -154,7 +168,16 @@ class Store(Generic[V]):
         if data is None:
             return None
         self._entry_size += (_ENTRY_OVERHEAD + _OBJECT_GROWTH * len(data) - self._entry_size) // 64
-        return self._decode(data)
+        return self._decoded(data)
+
+    def _decoded(self, data: bytes) -> V:
+        try:
+            return self._decode(data)
+        except Exception as error:
+            raise StateError(
+                f"a value in store {self._name!r} does not decode ({error}). If its type was changed, go back to the "
+                "code that wrote it, or give the step a new name"
+            ) from error
 
     def _scan_disk(self, start: bytes, end: bytes | None, page: int, reverse: bool) -> Iterator[tuple[bytes, V]]:
         """Committed entries that were not written since."""
@@ -165,7 +188,7 @@ class Store(Generic[V]):
             for full_key, data in entries:
                 if (key := full_key[skip:]) not in self._dirty:
                     cached = self._young.get(key)
-                    yield key, self._decode(data) if cached is None else cached
+                    yield key, self._decoded(data) if cached is None else cached
             if len(entries) < page:
                 return
             low, high = (low, entries[-1][0]) if reverse else (entries[-1][0] + b"\0", high)

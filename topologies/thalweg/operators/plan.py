@@ -99,6 +99,8 @@ class Step:
     """False if it only asks whether a value is null, and passes values on to `LATE` alone."""
     longest_wait: int | None = None
     """For a step that uses `wait_for`: the milliseconds that one row can take, retries included."""
+    concurrency: int = 1
+    """For such a step: how many rows it waits for at once. It gets at least that many, when there are."""
     caveat: str | None = None
     """Why this step falls outside "same input, same answer", if it does."""
 

@@ -1,0 +1,231 @@
+"""The steps of one slot, wired together: rows go down at once, and watermarks follow them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from time import perf_counter
+from typing import Any, TypeVar
+
+from thalweg.core.batch import Batch
+from thalweg.core.codec import Codec, Registry
+from thalweg.core.errors import RecordError, ThalwegError
+from thalweg.core.verify import verified
+from thalweg.operators.operator import LATE, MAIN, Operator, RowError
+from thalweg.operators.plan import Shuffle, Source, Step
+from thalweg.runtime.inputs import Input, Taken
+from thalweg.runtime.progress import StepProgress
+from thalweg.runtime.services import Services
+from thalweg.runtime.watermarks import UNHEARD, Signal, Watermark
+from thalweg.state.disk import StateError
+from thalweg.state.store import Store
+from thalweg.state.stores import Stores
+
+T = TypeVar("T")
+
+
+class Graph:
+    def __init__(
+        self,
+        slot: int,
+        inputs: Mapping[Step, Input],
+        stores: Stores,
+        saved: Mapping[str, StepProgress],
+        services: Services,
+    ) -> None:
+        self.slot = slot
+        self.stores = stores
+        self.services = services
+        self.reading: Taken | None = None
+        self.releasing = True
+        """Some step has not yet emitted all that its watermark has passed. No input may come until it has."""
+        self.nodes: dict[Step, Node] = {}
+        self._senders: list[tuple[Step, Node]] = []
+        self._stride = services.stride()
+        for step in services.layout.plan.steps:
+            self._add(step, inputs.get(step), saved.get(step.name or ""))
+        self._operating = [node for node in self.nodes.values() if node.operator]
+
+    def feed(self, entry: Step, taken: Taken) -> None:
+        self.reading = taken
+        self.nodes[entry].emit(taken.rows)
+        self.reading = None
+        self.settle()
+
+    def settle(self) -> None:
+        """Moves each watermark after its inputs', and has the steps emit what that releases, a stride at a time."""
+        if self.releasing and not all(self._release(node) for node in self._operating if node.releasing):
+            return
+        self.releasing = True
+        now = self.services.clock.now()
+        for node in self.nodes.values():
+            node.follow(now)
+            if node.releasing and not self._release(node):
+                return
+            # Only now: results go before the watermark that released them.
+            node.signal = node.time.signal(node.step.hold_back)
+        self.releasing = False
+        for shuffle, upstream in self._senders:
+            self.services.outbox.signal(shuffle, self.slot, upstream.signal)
+
+    def wake_at(self) -> int | None:
+        times = (node.operator.wake_at() for node in self._operating if node.operator)
+        return min((time for time in times if time is not None), default=None)
+
+    def wake(self) -> bool:
+        """Does some of what the clock has made due. Says whether there was any."""
+        clock, woke = self.services.clock, False
+        for node in self._operating:
+            if node.operator and (due := node.operator.wake_at()) is not None and due <= clock.now():
+                started, woke = clock.elapsed(), True
+                node.call(node.operator.wake, self._stride.rows)
+                more = (due := node.operator.wake_at()) is not None and due <= clock.now()
+                self._stride.took(self._stride.rows if more else 1, clock.elapsed() - started)
+        return woke
+
+    def before_commit(self) -> None:
+        for node in self._operating:
+            if node.operator:
+                node.call(node.operator.before_commit)
+
+    def progress(self) -> dict[str, StepProgress]:
+        return {
+            step.name: StepProgress(node.time.time, node.time.flow, node.time.all_count_until)
+            for step, node in self.nodes.items()
+            if step.name
+        }
+
+    def _release(self, node: Node) -> bool:
+        assert node.operator
+        clock, limit = self.services.clock, self._stride.rows
+        started = clock.elapsed()
+        node.releasing = not node.call(node.operator.release, limit)
+        self._stride.took(limit if node.releasing else 0, clock.elapsed() - started)
+        return not node.releasing
+
+    def _add(self, step: Step, entry: Input | None, saved: StepProgress | None) -> None:
+        if isinstance(step.role, Shuffle) and (upstream := self.nodes.get(step.inputs[0].step)):
+            upstream.readers.setdefault(step.inputs[0].output, []).append((self._sender(step), MAIN))
+            self._senders.append((step, upstream))
+        if self.slot >= self.services.layout.widths[step]:
+            return
+        if entry is not None:
+            node = Node(step, self, entry.signals)
+        else:
+            # An input that is narrower than the step is absent from its higher slots.
+            timed = [self.nodes[edge.step] for edge in step.timed_inputs if edge.step in self.nodes]
+            node = Node(step, self, lambda: [upstream.signal for upstream in timed])
+            for port, edge in enumerate(step.inputs):
+                if edge.step in self.nodes:
+                    self.nodes[edge.step].readers.setdefault(edge.output, []).append((node.receive, port))
+        if saved:
+            node.time.time, node.time.flow, node.time.all_count_until = (
+                saved.watermark,
+                saved.flow,
+                saved.all_count_until,
+            )
+        if not isinstance(step.role, Source | Shuffle):
+            node.operator, node.releasing = node.call(step.role, node), True
+        self.nodes[step] = node
+
+    def _sender(self, shuffle: Step) -> Callable[[Batch, int], None]:
+        def send(batch: Batch, port: int) -> None:
+            stats, started = self.services.stats, perf_counter()
+            nested = stats.nested_seconds
+            stats.uncommitted[shuffle, "in", ""] += len(batch)
+            self.services.outbox.shuffle(shuffle, batch, self.reading.born if self.reading else [])
+            stats.note_step(shuffle, len(batch), perf_counter() - started, nested)
+
+        return send
+
+
+class Node:
+    """One step in one slot. To its operator, it is the `StepContext`."""
+
+    def __init__(self, step: Step, graph: Graph, signals: Callable[[], Sequence[Signal]]) -> None:
+        plan = graph.services.layout.plan
+        sources = [plan.sources[source] for source in plan.time_sources[step]]
+        # Time drifts where it is waited for. Were the sources to drift, the first to fall silent would run ahead.
+        drifts = bool(step.stores and sources) and all(source.advance_when_idle for source in sources)
+        self.step = step
+        self.time = Watermark(max((source.idle_after or 0 for source in sources), default=0), drifts=drifts)
+        self.signal = UNHEARD
+        self.signals = signals
+        self.operator: Operator | None = None
+        self.releasing = False
+        self.readers: dict[int, list[tuple[Callable[[Batch, int], None], int]]] = {}
+        self._graph = graph
+        self._services = graph.services
+        self._stats = graph.services.stats
+
+    def follow(self, now: int) -> None:
+        before = self.time.time
+        self.time.follow(self.signals() or [UNHEARD], now)
+        self.releasing = self.operator is not None and self.time.time > before
+
+    def receive(self, batch: Batch, port: int) -> None:
+        assert self.operator
+        triage, slot = self._services.triage, self._graph.slot
+        self._stats.uncommitted[self.step, "in", ""] += len(batch)
+        if triage.set_aside:
+            batch = triage.without_set_aside(self.step, slot, batch, self._as_read())
+        if batch:
+            self.call(self.operator.process, batch, port, rows=len(batch))
+
+    def call(self, method: Callable[..., T], *arguments: object, rows: int = 0) -> T:
+        """Times a call of the operator, and names this step in whatever it raises."""
+        nested, started = self._stats.nested_seconds, perf_counter()
+        try:
+            result = method(*arguments)
+        except (ThalwegError, StateError):
+            raise
+        except RowError as error:
+            cause = error.__cause__ if isinstance(error.__cause__, Exception) else error
+            replay = self._services.triage.failed_with_state(self.step, self._graph.slot, error.batch, error.row, cause)
+            raise replay from None
+        except Exception as error:
+            detail = " ".join([f"{type(error).__name__}: {error}", *getattr(error, "__notes__", ())])
+            raise RecordError(
+                f"{self.step.label} failed outside any one record, where no error policy applies: {detail:.1000}"
+            ) from error
+        self._stats.note_step(self.step, rows, perf_counter() - started, nested)
+        return result
+
+    @property
+    def watermark(self) -> int:
+        return self.time.time
+
+    @property
+    def registry(self) -> Registry | None:
+        return self._services.registry
+
+    def now(self) -> int:
+        return self._services.clock.now()
+
+    def emit(self, batch: Batch, output: int = MAIN) -> None:
+        if batch:
+            self._stats.uncommitted[self.step, "late" if output == LATE else "out", ""] += len(batch)
+            for receive, port in self.readers.get(output, ()):
+                receive(batch, port)
+
+    def write(self, topic: str, batch: Batch) -> None:
+        if batch:
+            self._stats.uncommitted[self.step, "out", ""] += len(batch)
+            self._services.outbox.write(topic, batch)
+
+    def store(self, name: str, codec: Codec[T], section: int = 0) -> Store[T]:
+        if (table := self._services.global_tables.store(name)) is not None:
+            return table
+        return self._graph.stores.open(name, section, verified(codec).encode, codec.decode)
+
+    def drop(self, reason: str, count: int) -> None:
+        if count:
+            self._stats.uncommitted[self.step, "dropped", reason] += count
+
+    def reject(self, batch: Batch, row: int, error: Exception) -> None:
+        self._services.triage.reject(self.step, batch, row, error, self._as_read())
+
+    def wait_for(self, calls: Coroutine[Any, Any, T]) -> T:
+        return self._services.event_loop.run(calls)
+
+    def _as_read(self) -> Batch | None:
+        return self._graph.reading.as_read if self._graph.reading else None

@@ -1,0 +1,145 @@
+"""A plan laid over a cluster: which topics it has, and how many slots run each step."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Final
+
+from thalweg.broker.interface import NewTopic, Partition, TopicInfo
+from thalweg.broker.partitioner import partition_for
+from thalweg.core.codec import Place, Registry
+from thalweg.core.errors import RefusedError
+from thalweg.core.policies import DeadLetter
+from thalweg.core.time import HOUR
+from thalweg.operators.plan import Plan, Step
+
+TOMBSTONE_RETENTION: Final = 24 * HOUR
+LARGEST_INTERNAL_RECORD: Final = 8 * 2**20
+
+COMPACTED: Final = {
+    "cleanup.policy": "compact",
+    "delete.retention.ms": str(TOMBSTONE_RETENTION),
+    # Compaction leaves the newest segment alone, so segments must roll for closed windows to go.
+    "segment.bytes": str(64 * 2**20),
+    "segment.ms": str(HOUR),
+    # Without transactions, a record that a crash left uncommitted must not displace the committed one at once.
+    "min.compaction.lag.ms": str(HOUR // 6),
+    "max.message.bytes": str(LARGEST_INTERNAL_RECORD),
+}
+KEPT_UNTIL_PURGED: Final = {
+    "cleanup.policy": "delete",
+    "retention.ms": "-1",
+    "retention.bytes": "-1",
+    "segment.bytes": str(64 * 2**20),
+    "max.message.bytes": str(LARGEST_INTERNAL_RECORD),
+}
+
+
+def slots_topic(app: str) -> str:
+    return f"{app}.slots"
+
+
+def progress_topic(app: str) -> str:
+    return f"{app}.progress"
+
+
+def manifest_topic(app: str) -> str:
+    return f"{app}.manifest"
+
+
+def input_topics(plan: Plan) -> list[str]:
+    """The user's topics that the plan reads."""
+    return [source.topic for source in plan.sources.values()] + [table.source.topic for table in plan.global_sources]
+
+
+def dead_letter_topics(plan: Plan) -> set[str]:
+    return {source.on_error.topic for source in plan.sources.values() if isinstance(source.on_error, DeadLetter)}
+
+
+def partitioned_alike(plan: Plan) -> dict[Step, list[Step]]:
+    """For each source and shuffle, all those, itself included, whose keys must lie in the same partitions."""
+    groups = {entry: [entry] for entry in (*plan.sources, *plan.shuffles)}
+    for step in plan.steps:
+        if step.keyed:
+            joined = list(dict.fromkeys(member for entry in plan.entries[step] for member in groups[entry]))
+            groups.update(dict.fromkeys(joined, joined))
+    return groups
+
+
+def internal_topics(plan: Plan, topics: Mapping[str, TopicInfo], replication: int | None) -> list[NewTopic]:
+    """What the plan needs beside the user's `topics`. Refuses inputs that cannot be joined."""
+    slots = max(topics[source.topic].partitions for source in plan.sources.values())
+    if existing := topics.get(slots_topic(plan.app)):
+        slots = max(slots, existing.partitions)
+    wanted = [
+        (manifest_topic(plan.app), 1, COMPACTED),
+        (slots_topic(plan.app), slots, {}),
+        (progress_topic(plan.app), slots, COMPACTED),
+        *((plan.changelog(store), slots, COMPACTED) for store in plan.stores),
+    ]
+    for entry, group in partitioned_alike(plan).items():
+        widths = {name: topics[name].partitions for name in (plan.topic_read_by(s) for s in group if s in plan.sources)}
+        if len(set(widths.values())) > 1:
+            counts = " and ".join(f"{topic!r} has {width}" for topic, width in widths.items())
+            raise RefusedError(
+                f"topics that are joined or merged by key need equal partition counts, but {counts}. Re-key one with "
+                "group_by(...) before they meet, or create them alike"
+            )
+        if entry in plan.shuffles:
+            # A shuffle takes the width of a topic that it is joined with, which makes group_by the remedy above.
+            wanted.append((plan.topic_read_by(entry), max(widths.values(), default=slots), KEPT_UNTIL_PURGED))
+    return [NewTopic(name, partitions, config, replication) for name, partitions, config in wanted]
+
+
+@dataclass(frozen=True)
+class Layout:
+    plan: Plan
+    topics: Mapping[str, TopicInfo]
+    """Every topic that the app reads or writes, as it was at the start."""
+    retention: Mapping[str, int]
+    """For output topics that delete by a record's own timestamp: after how many milliseconds."""
+    tombstone_retention: int = TOMBSTONE_RETENTION
+    closing: bool = False
+    """A drain had begun to close the windows."""
+
+    @property
+    def slots(self) -> int:
+        return self.topics[slots_topic(self.plan.app)].partitions
+
+    @cached_property
+    def widths(self) -> dict[Step, int]:
+        """Slot `p` runs the steps that are wider than `p`."""
+        plan = self.plan
+        return {
+            step: max(self.topics[plan.topic_read_by(entry)].partitions for entry in plan.entries[step])
+            for step in plan.steps
+        }
+
+    @cached_property
+    def alike(self) -> dict[Step, list[Step]]:
+        return partitioned_alike(self.plan)
+
+    def inputs(self, slot: int) -> dict[Step, Partition]:
+        entries = (step for step in self.plan.steps if step in self.alike and slot < self.widths[step])
+        return {entry: Partition(self.plan.topic_read_by(entry), slot) for entry in entries}
+
+    def changelogs(self, slot: int) -> dict[str, Partition]:
+        stores = (name for name, (step, _) in self.plan.stores.items() if slot < self.widths[step])
+        return {name: Partition(self.plan.changelog(name), slot) for name in stores}
+
+    def placement(self, entry: Step, registry: Registry | None) -> Callable[[bytes], int]:
+        """Finds the slot of a stored key among the rows of a source or a shuffle."""
+        width = self.widths[entry]
+        for member in self.alike[entry]:
+            if source := self.plan.sources.get(member):
+                codec, wire = source.key, source.key.on_topic(Place(source.topic, "key", registry))
+                if wire is not codec:
+                    # The topic's producers hash the key as the topic spells it.
+                    return lambda key: partition_for(wire.encode(codec.decode(key)), width)
+        return lambda key: partition_for(key, width)
+
+    def slot_of(self, store: str, key: bytes, registry: Registry | None) -> int:
+        step, _ = self.plan.stores[store]
+        return self.placement(self.plan.entries[step][0], registry)(key)

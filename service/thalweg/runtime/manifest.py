@@ -1,0 +1,42 @@
+"""What is deployed under an app's name, kept in `<app>.manifest`."""
+
+from typing import Final, Literal, TypeAlias
+
+import msgspec
+
+from thalweg.broker.interface import Broker, Partition, Records, TopicInfo
+from thalweg.runtime.formats import Versioned
+from thalweg.runtime.layout import manifest_topic
+from thalweg.runtime.logs import append, read_range
+
+Phase: TypeAlias = Literal["open", "closing", "sealed", "rewriting"]
+"""A drain is closing every window, or has done so; or a reset or an import is under way."""
+
+_KEY: Final = b"manifest"
+
+
+class Manifest(msgspec.Struct):
+    inputs: dict[str, TopicInfo] = {}
+    internal: dict[str, TopicInfo] = {}
+    """With `inputs`, every topic that progress and state have referred to since the last reset."""
+    phase: Phase = "open"
+
+
+MANIFEST: Final = Versioned("manifest", 1, Manifest)
+
+
+def read_manifest(broker: Broker, app: str) -> Manifest | None:
+    partition = Partition(manifest_topic(app), 0)
+    if not broker.topics([partition.topic]):
+        return None
+    fetched = list(read_range(broker, broker.start_offsets([partition]), broker.end_offsets([partition])))
+    return MANIFEST.decode(fetched[-1].records.values[-1], repr(partition.topic)) if fetched else None
+
+
+def write_manifest(broker: Broker, app: str, manifest: Manifest, now: int) -> None:
+    append(broker, {Partition(manifest_topic(app), 0): Records([_KEY], [MANIFEST.encode(manifest)], [now])})
+
+
+def set_phase(broker: Broker, app: str, phase: Phase, now: int) -> None:
+    manifest = read_manifest(broker, app) or Manifest()
+    write_manifest(broker, app, msgspec.structs.replace(manifest, phase=phase), now)

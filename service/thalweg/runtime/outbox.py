@@ -1,0 +1,173 @@
+"""What the steps of a worker have written, on its way to the broker."""
+
+import logging
+from collections.abc import Callable
+from typing import Final, TypeAlias
+
+from thalweg.broker.interface import Records
+from thalweg.core.batch import Batch
+from thalweg.core.clock import Clock
+from thalweg.core.codec import Registry
+from thalweg.core.time import format_time
+from thalweg.operators.plan import Step
+from thalweg.runtime import frames
+from thalweg.runtime.layout import Layout
+from thalweg.runtime.stats import sample
+from thalweg.runtime.watermarks import Flow, Signal
+
+log = logging.getLogger("thalweg")
+
+Send: TypeAlias = Callable[[str, Records, int | None], None]
+
+_ROW_OVERHEAD: Final = 100
+_SEND_AT_BYTES: Final = 2**20
+_BYTES_A_PARTITION: Final = 16 * 1024
+_PLACES_REMEMBERED: Final = 50_000
+
+
+class Outbox:
+    def __init__(self, layout: Layout, registry: Registry | None, clock: Clock, send: Send, *, holds: bool) -> None:
+        """If it `holds`, nothing leaves before `flush`."""
+        self._layout = layout
+        self._clock = clock
+        self._send = send
+        # Frames for many partitions take longer to fill.
+        self._send_at = None if holds else max(_SEND_AT_BYTES, layout.slots * _BYTES_A_PARTITION)
+        self._shuffles = {
+            step: _Exchange(layout.plan.topic_read_by(step), layout.widths[step], layout.placement(step, registry))
+            for step in layout.plan.shuffles
+        }
+        self._retention = dict(layout.retention)
+        self._ready: list[tuple[str, Records, int | None]] = []
+        self._held_bytes = 0
+        self.written_bytes = 0
+        """Since the last commit."""
+
+    def write(self, topic: str, batch: Batch) -> None:
+        now, times = self._clock.now(), batch.times
+        if max(times) > now:
+            # Brokers refuse a timestamp far ahead, and a window may end far ahead.
+            times = [time if source else min(time, now) for time, source in zip(times, batch.sources, strict=True)]
+        if (oldest := min(times)) < 0:
+            times = [max(time, 0) for time in times]
+        if topic in self._retention and oldest < now - self._retention[topic]:
+            del self._retention[topic]
+            log.warning(
+                "a result for %r is stamped %s, which is older than that topic's retention, so Kafka will delete it at "
+                "once. To keep such results, set retention.ms=-1 on the topic",
+                topic,
+                format_time(oldest),
+            )
+        self._ready.append((topic, Records(batch.keys, batch.values, times, batch.headers), None))
+        self._grew(batch)
+
+    def shuffle(self, step: Step, batch: Batch, born: list[int]) -> None:
+        self._shuffles[step].add(batch, born)
+        self._grew(batch)
+
+    def signal(self, step: Step, slot: int, signal: Signal) -> None:
+        exchange = self._shuffles[step]
+        before = exchange.signals.get(slot)
+        exchange.signals[slot] = signal
+        if signal.flow is Flow.ACTIVE and (before is None or before.flow is not Flow.ACTIVE):
+            # Every reader must count this slot again before any of them sees its new rows.
+            exchange.waking = True
+
+    def forget_slot(self, slot: int) -> None:
+        for exchange in self._shuffles.values():
+            exchange.forget(slot)
+
+    @property
+    def has_news(self) -> bool:
+        """Whether some partition has yet to hear a watermark."""
+        return any(exchange.unheard() for exchange in self._shuffles.values())
+
+    def flush(self, *, all_signals: bool) -> None:
+        """Sends all rows. Watermarks go with them; with `all_signals`, also where there are no rows."""
+        now = self._clock.now()
+        for exchange in self._shuffles.values():
+            for partition, packed in exchange.take_frames(all_signals).items():
+                records = Records([None] * len(packed), list(packed), [now] * len(packed))
+                self._ready.append((exchange.topic, records, partition))
+        ready, self._ready, self._held_bytes = self._ready, [], 0
+        for topic, records, target in ready:
+            self._send(topic, records, target)
+
+    def clear(self) -> None:
+        self._ready.clear()
+        self._held_bytes = self.written_bytes = 0
+        for exchange in self._shuffles.values():
+            exchange.clear()
+
+    def _grew(self, batch: Batch) -> None:
+        size = sum(map(len, filter(None, batch.values))) + _ROW_OVERHEAD * len(batch)
+        self._held_bytes += size
+        self.written_bytes += size
+        if self._send_at is not None and self._held_bytes >= self._send_at:
+            self.flush(all_signals=False)
+
+
+class _Exchange:
+    """The rows and watermarks for one repartition topic, from all the slots of a worker.
+
+    Sharing frames among slots keeps watermark traffic at workers times partitions, not partitions squared.
+    """
+
+    def __init__(self, topic: str, partitions: int, place: Callable[[bytes], int]) -> None:
+        self.topic = topic
+        self.signals: dict[int, Signal] = {}
+        self.waking = False
+        self._place = place
+        self._places: dict[bytes | None, int] = {None: 0}
+        self._partitions = range(partitions)
+        self._heard: list[dict[int, Signal]] = [{} for _ in self._partitions]
+        self._batches: list[Batch] = []
+        self._born: list[int] = []
+        self._frames: dict[int, list[bytes]] = {}
+
+    def add(self, batch: Batch, born: list[int]) -> None:
+        if self.waking:
+            self._pack(all_signals=True)
+        self._batches.append(batch)
+        self._born += born
+
+    def unheard(self) -> bool:
+        return any(heard != self.signals for heard in self._heard)
+
+    def take_frames(self, all_signals: bool) -> dict[int, list[bytes]]:
+        self._pack(all_signals or self.waking)
+        packed, self._frames = self._frames, {}
+        return packed
+
+    def forget(self, slot: int) -> None:
+        for signals in (self.signals, *self._heard):
+            signals.pop(slot, None)
+
+    def clear(self) -> None:
+        self.signals, self._heard = {}, [{} for _ in self._partitions]
+        self._batches, self._born, self._frames = [], [], {}
+
+    def _pack(self, all_signals: bool) -> None:
+        rows = Batch.joined(self._batches)
+        born = sample(self._born, 8)
+        self._batches, self._born = [], []
+        self.waking &= not all_signals
+        for partition, numbers in enumerate(self._sorted_out(rows.keys)):
+            if numbers or all_signals:
+                heard = self._heard[partition]
+                news = {slot: signal for slot, signal in self.signals.items() if heard.get(slot) != signal}
+                if numbers or news:
+                    heard.update(news)
+                    packed = frames.pack(rows.take(numbers), news, born if numbers else [])
+                    self._frames.setdefault(partition, []).extend(packed)
+
+    def _sorted_out(self, keys: list[bytes | None]) -> list[list[int]]:
+        """The numbers of the rows for each partition."""
+        places = self._places
+        if len(places) > _PLACES_REMEMBERED:
+            places = self._places = {None: 0}
+        places.update({key: self._place(key) for key in set(keys).difference(places) if key is not None})
+        numbers: list[list[int]] = [[] for _ in self._partitions]
+        for number, key in enumerate(keys):
+            numbers[places[key]].append(number)
+        return numbers

@@ -1,0 +1,30 @@
+"""What all the slots of a worker share."""
+
+from dataclasses import dataclass
+
+from thalweg.core.clock import Clock
+from thalweg.core.codec import Registry
+from thalweg.runtime.budget import Stride
+from thalweg.runtime.event_loop import EventLoop
+from thalweg.runtime.global_tables import GlobalTables
+from thalweg.runtime.layout import Layout
+from thalweg.runtime.outbox import Outbox
+from thalweg.runtime.stats import Stats
+from thalweg.runtime.triage import Triage
+
+
+@dataclass(frozen=True)
+class Services:
+    layout: Layout
+    clock: Clock
+    registry: Registry | None
+    stats: Stats
+    outbox: Outbox
+    triage: Triage
+    global_tables: GlobalTables
+    event_loop: EventLoop
+
+    def stride(self) -> Stride:
+        waiting = [step.concurrency for step in self.layout.plan.steps if step.longest_wait is not None]
+        # Calls overlap only within a batch, so a plan that waits on them gets longer and never fewer rows.
+        return Stride(max(waiting), seconds=1.0) if waiting else Stride(1, seconds=0.08)

@@ -1,0 +1,398 @@
+"""The worker: one thread, many slots, one transaction at a time, as a loop of small turns."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterable
+from contextlib import ExitStack, suppress
+from itertools import chain
+from typing import Any, Final
+
+from thalweg.broker.errors import AbortError, BrokerError, RejectedError, UnavailableError, WriterLostError
+from thalweg.broker.interface import Broker, GroupOffset, Seat
+from thalweg.core.clock import Clock
+from thalweg.core.codec import Registry
+from thalweg.core.errors import OutageError, ThalwegError
+from thalweg.runtime.budget import Budget, cache_is_full, trim_cache
+from thalweg.runtime.chores import Chores
+from thalweg.runtime.commit import Commit, Work, committer_for
+from thalweg.runtime.event_loop import EventLoop
+from thalweg.runtime.global_tables import GlobalTables
+from thalweg.runtime.idleness import IdleWatch
+from thalweg.runtime.intake import Intake
+from thalweg.runtime.layout import Layout, slots_topic
+from thalweg.runtime.outbox import Outbox
+from thalweg.runtime.pacing import Pacing
+from thalweg.runtime.peers import Card
+from thalweg.runtime.progress import offset_note
+from thalweg.runtime.queries import NotHereError, Queries
+from thalweg.runtime.restore import Restorer, disk_name
+from thalweg.runtime.services import Services
+from thalweg.runtime.settings import Settings
+from thalweg.runtime.slot import Slot
+from thalweg.runtime.stats import Stats
+from thalweg.runtime.triage import ReplayError, Triage
+from thalweg.runtime.troubles import Troubles
+from thalweg.state.disk import DiskDamagedError, Disks, StateError
+from thalweg.state.store import Store
+
+log = logging.getLogger("thalweg")
+
+_RECOVERABLE: Final = (AbortError, WriterLostError, UnavailableError, ReplayError, OutageError, DiskDamagedError)
+_LONGEST_WAIT: Final = 0.05
+_TICK_EVERY: Final = 0.1
+_STALL: Final = 2.0
+_PATIENCE_AT_STOP: Final = 5.0
+
+
+class Worker:
+    def __init__(
+        self,
+        layout: Layout,
+        settings: Settings,
+        broker: Broker,
+        disks: Disks,
+        clock: Clock,
+        identity: str,
+        registry: Registry | None = None,
+        *,
+        prompt: bool = False,
+    ) -> None:
+        """`identity` is unique among live workers and outlives a restart. A `prompt` worker waits for no interval."""
+        plan, now = layout.plan, clock.elapsed()
+        self.layout, self.settings, self.broker, self.clock = layout, settings, broker, clock
+        self.owned: set[int] = set()
+        self.slots: dict[int, Slot] = {}
+        """Those of the owned slots that are restored."""
+        self.stats = Stats()
+        self.queries = Queries(clock)
+        self.troubles = Troubles(clock, settings)
+        self.alive_at = now
+        """When the loop last showed that it turns."""
+        self.watches_idleness = True
+        self.sources_ended = False
+        self._disks = disks
+        self._prompt = prompt
+        self._budget = budget = Budget.of(settings.memory)
+        self._stop_by: float | None = None
+        self._worked = True
+        self._refresh = False
+        self._ticked_at = now
+
+        waits = [step.longest_wait for step in plan.steps if step.longest_wait is not None]
+        # Output that is held back opens no transaction, so none can time out while a step waits.
+        holds = bool(waits) or settings.guarantee == "at-most-once"
+        self._pacing = Pacing(settings, budget, now, holds_output=holds)
+        self._committer = committer_for(
+            broker, plan.app, identity, settings, budget.writer, clock, self.stats, self._keep_trying
+        )
+        self._outbox = Outbox(layout, registry, clock, self._committer.send, holds=holds)
+        self._triage = Triage(plan, self._outbox, self.stats, clock)
+        self.global_tables = GlobalTables(broker, disks, layout, registry, clock, self._triage, budget.reader // 4)
+        self._event_loop = EventLoop(plan.resources, self._while_waiting)
+        self._services = Services(
+            layout, clock, registry, self.stats, self._outbox, self._triage, self.global_tables, self._event_loop
+        )
+        self._idle_watch = IdleWatch(broker)
+        self._chores = Chores(broker, disks, layout, now)
+        self.intake = Intake(broker, plan, clock, budget.reader)
+        self.restorer = Restorer(broker, disks, layout, clock, self.stats, budget.reader)
+        card = Card(settings.instance_id or identity[:8], settings.session_timeout, settings.advertise)
+        poll_timeout = settings.poll_timeout + 2 * sum(waits) / 1000
+        seat = Seat(
+            plan.app,
+            slots_topic(plan.app),
+            card.client_id(),
+            settings.session_timeout,
+            poll_timeout,
+            settings.instance_id,
+        )
+        self._member = broker.join(seat, self)
+
+    # The loop
+
+    @property
+    def stopping(self) -> bool:
+        return self._stop_by is not None
+
+    def stop(self) -> None:
+        """Only sets a flag, so a signal handler may call it."""
+        if self._stop_by is None:
+            self._stop_by = self.clock.elapsed() + _PATIENCE_AT_STOP
+
+    def turn(self, *, may_wait: bool = True) -> bool:
+        """Does a little of everything. Says whether anything happened. What it raises, the app cannot get past."""
+        began = self.alive_at = self.clock.elapsed()
+        try:
+            self._worked = self._turn(self._wait(began) if may_wait else 0.0)
+        except _RECOVERABLE as error:
+            self._recover(error)
+            self._worked = True
+        except RejectedError:
+            self._chores.verify()  # A topic that was deleted explains it better.
+            raise
+        except StateError as error:
+            raise ThalwegError(str(error)) from None
+        if self.clock.elapsed() - began > _STALL:
+            for slot in self.slots.values():
+                slot.skip_stall()
+        return self._worked
+
+    def _turn(self, wait: float) -> bool:
+        self._member.poll()
+        self.troubles.watch_brokers(self.broker.unreachable_for())
+        if self.clock.elapsed() < self._pacing.resume_at:
+            self.clock.sleep(wait)
+            return False
+        self._committer.connect()
+        if self.layout.plan.resources:
+            self._event_loop.open()
+        worked = self.global_tables.follow(wait)
+        if not self.global_tables.loaded:
+            trim_cache(list(self.global_tables.caches()), self._budget.cache)
+            return worked
+        if self.restorer.restores:
+            worked |= self._restore(wait / 10)
+            wait /= 10
+        began = self.clock.elapsed()
+        worked |= self.intake.fetch(0.0 if worked else wait)
+        if wait:
+            self.stats.waiting_seconds += self.clock.elapsed() - began
+        self._tick()
+        for slot in list(self.slots.values()):
+            if slot.work():
+                worked = True
+                if self._must_commit():
+                    self._commit()
+        self._deal_with_halts()
+        if self._prompt or self._pacing.is_due(
+            self.clock.elapsed(), has_work=self._has_work(), caught_up=self._caught_up()
+        ):
+            worked |= self._commit() if self._caught_up() or not self._prompt else False
+        return worked
+
+    def _wait(self, now: float) -> float:
+        if self._worked:
+            return 0.0
+        return min(_LONGEST_WAIT, self._pacing.until_due(now) if self._has_work() else _LONGEST_WAIT) or 0.001
+
+    def _restore(self, wait: float) -> bool:
+        ready, moved = self.restorer.advance(wait)
+        for restored in ready:
+            slot = self.slots[restored.number] = Slot(restored, self._services)
+            self.intake.add(slot.inputs)
+            self._refresh = True
+        return moved
+
+    def _tick(self) -> None:
+        now = self.clock.elapsed()
+        if now - self._ticked_at < min(_TICK_EVERY, self.settings.commit_interval) and not self._prompt:
+            return
+        self._ticked_at = now
+        sources = [source for slot in self.slots.values() for source in slot.sources]
+        if self.sources_ended:
+            for source in sources:
+                source.end()
+        elif self.watches_idleness:
+            self._idle_watch.check(sources, self.clock.now(), at_once=self._prompt)
+        for slot in self.slots.values():
+            slot.tick()
+
+    def _deal_with_halts(self) -> None:
+        """A record that cannot be read stops its partition exactly there, so all before it is committed first."""
+        for entry in self.intake.inputs.values():
+            if isinstance(entry.halt, OutageError):
+                if self.troubles.wait_out(entry.halt):
+                    entry.halt = None
+            elif entry.halt is not None:
+                with suppress(*_RECOVERABLE):
+                    self._commit()
+                raise entry.halt
+
+    # Commits
+
+    def commit(self) -> bool:
+        """Commits now. Says whether that succeeded; if not, the slots are being restored."""
+        try:
+            self._commit()
+        except _RECOVERABLE as error:
+            self._recover(error)
+            return False
+        except StateError as error:
+            raise ThalwegError(str(error)) from None
+        return True
+
+    def _caught_up(self) -> bool:
+        return self.intake.caught_up and not any(
+            slot.graph.releasing or any(entry.pending and entry.halt is None for entry in slot.inputs)
+            for slot in self.slots.values()
+        )
+
+    def _has_work(self) -> bool:
+        waiting = self._refresh or self._outbox.written_bytes or len(self.queries)
+        return bool(waiting) or any(slot.touched for slot in self.slots.values())
+
+    def _must_commit(self) -> bool:
+        return (
+            self._triage.wants_commit
+            or self._outbox.written_bytes >= self._pacing.byte_limit
+            or self._pacing.is_due(self.clock.elapsed(), has_work=True, caught_up=False)
+            or cache_is_full(self._caches(), self._budget.cache)
+        )
+
+    def _commit(self) -> bool:
+        """Says whether there was anything to commit."""
+        began, questions = self.clock.elapsed(), len(self.queries)
+        slots = list(self.slots.values())
+        refresh = self._refresh or self._pacing.refresh_due(began)
+        all_signals = self._prompt or self.sources_ended or self.stopping or self._pacing.signals_due(began)
+        self.intake.pass_markers()
+        for slot in slots:
+            slot.graph.before_commit()
+        work = [Work(slot, slot.take_changes(), slot.progress()) for slot in slots]
+        work = [each for each in work if refresh or each.changes or each.progress != each.slot.committed]
+        news = self._outbox.written_bytes or (all_signals and self._outbox.has_news)
+        committing = bool(slots and (work or news or questions))
+        if committing:
+            offsets = {
+                partition: GroupOffset(entry.offset, offset_note(entry.offset))
+                for partition, entry in self.intake.inputs.items()
+            }
+            self._committer.commit(
+                Commit(work, offsets, self._member, lambda: self._outbox.flush(all_signals=all_signals))
+            )
+            ended = self.clock.elapsed()
+            self._pacing.note_commit(began, ended, self._outbox.written_bytes, refreshed=refresh)
+            self._outbox.written_bytes = 0
+            self._triage.note_commit()
+            self.stats.note_commit(self.clock.now(), ended - began)
+            self.troubles.note_commit()
+        else:
+            self._pacing.note_nothing_to_commit(began)
+        self._refresh = False
+        for slot in slots:
+            slot.touched = False
+        self.queries.answer(questions, self.look_up)
+        trim_cache(self._caches(), self._budget.cache)
+        if not self.stopping:
+            self._chores.do_what_is_due(slots, began)
+        return committing
+
+    def _caches(self) -> list[Store[Any]]:
+        return list(chain(self.global_tables.caches(), *(slot.stores for slot in self.slots.values())))
+
+    def look_up(self, store: str, key: bytes, slot: int) -> object:
+        """What a store holds for a key. It is committed state only between a commit and the next turn."""
+        if self.global_tables.loaded and (table := self.global_tables.store(store)) is not None:
+            return table.get(key)
+        if slot not in self.slots or store not in self.layout.plan.stores:
+            raise NotHereError(f"slot {slot} is {'being restored' if slot in self.owned else 'not here'}")
+        node = self.slots[slot].graph.nodes[self.layout.plan.stores[store][0]]
+        assert node.operator
+        return node.operator.query(store, key)
+
+    # Failures
+
+    def _recover(self, error: Exception) -> None:
+        """Forgets all that is uncommitted, and takes every slot up again as if it had just been assigned."""
+        if not isinstance(error, ReplayError):
+            self._pacing.note_failure(self.clock.elapsed(), self._outbox.written_bytes)
+        self._abort(self.owned)
+        if isinstance(error, DiskDamagedError):
+            self._destroy(error)
+        self.troubles.note_failure(error)
+
+    def _abort(self, keep: Iterable[int]) -> None:
+        self.stats.aborts += 1
+        self.stats.forget_uncommitted()
+        self._outbox.clear()
+        self._triage.note_abort()
+        self.queries.refuse("the worker is replaying from its last commit")
+        self._drop(list(self.slots))
+        self._committer.abort()
+        for number in sorted(keep):
+            self.restorer.start(number, fresh=False)
+
+    def _destroy(self, error: DiskDamagedError) -> None:
+        self.global_tables.close()
+        damaged = [number for number in self.owned if error.disk in (None, disk_name(number))]
+        for number in damaged:
+            self.restorer.give_up(number)
+            self.restorer.start(number, fresh=True)
+        for name in [error.disk] if error.disk else map(disk_name, damaged):
+            self._disks.destroy(name)
+
+    def _drop(self, numbers: Iterable[int]) -> None:
+        for number in numbers:
+            if slot := self.slots.pop(number, None):
+                self.intake.remove(slot.inputs)
+                self._outbox.forget_slot(number)
+
+    def _keep_trying(self) -> bool:
+        self.alive_at = self.clock.elapsed()
+        return not self.stopping
+
+    def _while_waiting(self) -> None:
+        self.alive_at = self.clock.elapsed()
+        if self._stop_by is not None and self.alive_at > self._stop_by:
+            raise ReplayError("gave up waiting for calls, to stop")
+
+    # The group
+
+    def on_assigned(self, partitions: set[int]) -> None:
+        log.info("assigned slots %s of %d", sorted(partitions), self.layout.slots)
+        self.stats.rebalances += 1
+        self.owned |= partitions
+        for number in sorted(partitions):
+            self.restorer.start(number, fresh=True)
+
+    def on_revoked(self, partitions: set[int]) -> None:
+        # A transaction cannot be committed for some slots only, so it ends here for all.
+        if partitions & self.slots.keys():
+            self.commit()
+        self._give_up(partitions, "handed over")
+
+    def on_lost(self, partitions: set[int]) -> None:
+        # The coordinator checks who commits, not who owns a partition: nothing of a lost slot may reach a commit.
+        if partitions & self.owned:
+            self._abort(self.owned - partitions)
+        self._give_up(partitions, "lost")
+
+    def _give_up(self, partitions: set[int], how: str) -> None:
+        if numbers := sorted(partitions & self.owned):
+            log.info("%s slots %s", how, numbers)
+        self.owned -= partitions
+        self._drop(numbers)
+        for number in numbers:
+            self.restorer.give_up(number)
+            self._triage.forget_slot(number)
+
+    # The end
+
+    def close(self, *, commit: bool) -> None:
+        """Leaves no transaction open and leaves the group, as far as the brokers can be reached."""
+        self.stop()
+        with ExitStack() as cleanup:
+            for close in (self.intake.close, self.restorer.close, self._committer.close, self._member.close):
+                cleanup.callback(_quietly, close)
+            cleanup.callback(self.close_local)
+            cleanup.callback(self.owned.clear)
+            cleanup.callback(self._end_transaction)
+            if commit and self.slots and not self.broker.unreachable_for() and self.commit():
+                self._chores.purge(self.slots.values())
+
+    def close_local(self) -> None:
+        """The part of `close` that needs no broker."""
+        self.queries.refuse("the worker has stopped")
+        self.slots.clear()
+        self._event_loop.close()
+        self.global_tables.close()
+
+    def _end_transaction(self) -> None:
+        if not self.broker.unreachable_for():
+            self._committer.abort()
+
+
+def _quietly(close: Any) -> None:
+    with suppress(BrokerError):
+        close()

@@ -1,0 +1,261 @@
+"""Runs a topology in memory, on the real worker, one call at a time."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from copy import deepcopy
+from datetime import timedelta
+from types import TracebackType
+from typing import Any, Final, Self, TypeVar
+
+from thalweg.broker.interface import NewTopic, Records
+from thalweg.broker.memory import Killed, MemoryBroker
+from thalweg.broker.partitioner import partition_for
+from thalweg.core.clock import ManualClock, SystemClock
+from thalweg.core.codec import Place, Serde
+from thalweg.core.errors import RefusedError, ThalwegError
+from thalweg.core.time import END_OF_TIME, Time, epoch_millis, millis
+from thalweg.core.values import Origin, Record
+from thalweg.core.verify import VERIFY
+from thalweg.dsl import Topic, Topology
+from thalweg.dsl.store import Store, answer
+from thalweg.dsl.topic import spec_of
+from thalweg.dsl.topology import plan_of
+from thalweg.runtime.drain import Drain
+from thalweg.runtime.idleness import idle_at
+from thalweg.runtime.layout import input_topics
+from thalweg.runtime.settings import Settings
+from thalweg.runtime.startup import prepare
+from thalweg.runtime.worker import Worker
+from thalweg.state.memory import MemoryDisks
+from thalweg.testing.registry import MemoryRegistry
+
+K = TypeVar("K")
+V = TypeVar("V")
+R = TypeVar("R")
+
+_FOREVER: Final = 1e12
+_ANY_TIMESTAMP: Final = {"retention.ms": "-1", "message.timestamp.after.max.ms": str(END_OF_TIME)}
+
+
+class Driver:
+    """A context manager that stands in for Kafka, the disk and the clock.
+
+    Each call returns once all that it caused is committed. The clock starts at `now`, or the real time, and moves
+    only when told. Whatever is stored or re-keyed is decoded again and compared, so a wrong type fails the test.
+    """
+
+    def __init__(self, app: Topology, *, partitions: int = 2, now: Time | None = None) -> None:
+        if partitions < 1:
+            raise ValueError(f"partitions must be 1 or more, not {partitions}")
+        self._plan = plan_of(app)
+        self._partitions = partitions
+        self._clock = ManualClock(SystemClock().now() if now is None else epoch_millis(now))
+        self._broker = MemoryBroker(self._clock)
+        self._registry = MemoryRegistry()
+        self._disks = MemoryDisks()
+        self._settings = Settings(instance_id="driver", poll_timeout=_FOREVER)
+        self._producer = self._broker.writer(2**24)
+        self._running: tuple[Worker, Callable[[], None]] | None = None
+        self._read_so_far: Counter[str] = Counter()
+        self._in_batch = False
+
+    def __enter__(self) -> Self:
+        self._settle()
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
+        self._crash()
+
+    def send(
+        self,
+        topic: Topic[K, V],
+        key: K | None,
+        value: V | None,
+        *,
+        timestamp: Time | None = None,
+        partition: int | None = None,
+        headers: Mapping[str, bytes] | None = None,
+    ) -> None:
+        """Sends one record. For bad bytes, use a `Topic` of the same name with `value=bytes`."""
+        if topic.name not in input_topics(self._plan):
+            raise ValueError(f"the app does not read {topic.name!r}; it reads {input_topics(self._plan)}")
+        if partition is not None and not 0 <= partition < self._partitions:
+            raise ValueError(f"there is no partition {partition}; give Driver(partitions={partition + 1}) or more")
+        self._worker()
+        keys, values = self._serdes(topic)
+        key_data = None if key is None else keys.encode(key)
+        records = Records(
+            [key_data],
+            [None if value is None else values.encode(value)],
+            [self._clock.now() if timestamp is None else epoch_millis(timestamp)],
+            [dict(headers)] if headers else None,
+        )
+        if partition is None:
+            partition = 0 if key_data is None else partition_for(key_data, self._partitions)
+        self._producer.send(topic.name, records, partition)
+        self._producer.flush()
+        if not self._in_batch:
+            self._settle()
+
+    @contextmanager
+    def batch(self) -> Iterator[None]:
+        """Records sent inside are handled together at the end, as a backlog is. That is also much faster."""
+        self._in_batch = True
+        try:
+            yield
+        finally:
+            self._in_batch = False
+        self._settle()
+
+    def read(self, topic: Topic[K, V]) -> list[tuple[K, V]]:
+        """What is new since the last read, in the order written."""
+        return [(record.key, record.value) for record in self.read_records(topic)]
+
+    def read_records(self, topic: Topic[K, V]) -> list[Record[K, V]]:
+        """As `read`, with each record's timestamp, headers and place in the topic."""
+        if not self._broker.topics([topic.name]):
+            self._worker()
+        if not self._broker.topics([topic.name]):
+            raise ValueError(f"the app does not write {topic.name!r}; it writes {list(self._plan.outputs)}")
+        keys, values = self._serdes(topic)
+        new = self._broker.written(topic.name)[self._read_so_far[topic.name] :]
+        if not spec_of(topic).tombstones and any(record.value is None for record in new):
+            raise ThalwegError(f"{topic.name!r} holds a tombstone; read it as topic.with_tombstones()")
+        records: list[Record[Any, Any]] = [
+            Record(
+                None if record.key is None else keys.decode(record.key),
+                None if record.value is None else values.decode(record.value),
+                record.timestamp,
+                dict(record.headers or {}),
+                Origin(topic.name, record.partition, record.offset),
+            )
+            for record in new
+        ]
+        self._read_so_far[topic.name] += len(new)
+        return records
+
+    def advance_watermark(self, to: Time) -> None:
+        """Moves the watermark of every source partition that is behind `to`."""
+        time = epoch_millis(to)
+
+        def advance(worker: Worker) -> None:
+            for slot in worker.slots.values():
+                for source in slot.sources:
+                    source.advance(time)
+
+        self._settle()
+        self._until_committed(advance)
+
+    def advance_clock(self, by: timedelta) -> None:
+        """Moves the clock, stopping wherever a partition goes idle or a timer is due."""
+        if by < timedelta(0):
+            raise ValueError("the clock does not go back")
+        target = self._clock.now() + millis(by)
+        self._settle()
+        while (now := self._clock.now()) < target:
+            self._clock.advance(min((time for time in self._deadlines() if now < time < target), default=target) - now)
+            self._settle()
+
+    def finish(self) -> None:
+        """Ends the inputs and closes every window, as `thalweg run --drain` does."""
+        self._settle()
+        drain = Drain(self._worker())
+        with self._working():
+            while not drain.advance():
+                self._worker().turn(may_wait=False)
+
+    def restart(self, *, lose_disk: bool = False, app: Topology | None = None) -> None:
+        """A crash, and a new start. With `app`, it tries that code on the old state."""
+        self._crash()
+        if lose_disk:
+            self._disks = MemoryDisks()
+        before, self._plan = self._plan, self._plan if app is None else plan_of(app)
+        try:
+            if self._plan.app != before.app:
+                raise RefusedError(f"an upgrade keeps the app's name, but {before.app!r} became {self._plan.app!r}")
+            self._worker()
+        except RefusedError:
+            self._plan = before
+            raise
+        self._settle()
+
+    def query(self, store: Store[K, R], key: K) -> R:
+        """What a table, a window's results or a processor's store holds for `key`."""
+        self._settle()
+        return answer(store, lambda name: self._look_up(name, key))
+
+    def _look_up(self, name: str, key: object) -> object:
+        worker, plan = self._worker(), self._plan
+        for table in plan.global_sources:
+            if table.name == name:
+                return deepcopy(worker.look_up(name, table.source.key.encode(key), 0))
+        if name not in plan.stores:
+            raise ValueError(f"the app has no store {name!r}")
+        stored_key = plan.stores[name][1].key.encode(key)
+        home = worker.layout.slot_of(name, stored_key, self._registry)
+        # `send(partition=...)` can put a key anywhere.
+        answers = [worker.look_up(name, stored_key, slot) for slot in (home, *sorted(worker.slots.keys() - {home}))]
+        return deepcopy(next((found for found in answers if _holds_something(found)), answers[0]))
+
+    def _serdes(self, topic: Topic[K, V]) -> tuple[Serde[K], Serde[V]]:
+        name, key, value, _ = spec_of(topic)
+        return key.on_topic(Place(name, "key", self._registry)), value.on_topic(Place(name, "value", self._registry))
+
+    def _deadlines(self) -> Iterator[int]:
+        for slot in self._worker().slots.values():
+            times = [slot.graph.wake_at(), *map(idle_at, slot.sources)]
+            yield from (time for time in times if time is not None)
+            yield from (node.time.all_count_until for node in slot.graph.nodes.values())
+
+    def _worker(self) -> Worker:
+        if self._running is None:
+            names = dict.fromkeys([*input_topics(self._plan), *self._plan.outputs])
+            self._broker.create_topics([NewTopic(name, self._partitions, _ANY_TIMESTAMP) for name in names])
+            layout = prepare(self._broker, self._plan, self._settings, self._clock)
+            connection = self._broker.connect("driver")
+            worker = Worker(
+                layout, self._settings, connection, self._disks, self._clock, "driver", self._registry, prompt=True
+            )
+            self._running = worker, connection.kill
+        return self._running[0]
+
+    def _settle(self) -> None:
+        worker = self._worker()
+        with self._working():
+            while worker.turn(may_wait=False) or worker.turn(may_wait=False) or len(worker.slots) < self._partitions:
+                pass
+
+    def _until_committed(self, change: Callable[[Worker], None]) -> None:
+        """Makes a change that no topic holds, so again after each abort that an error policy causes."""
+        worker, aborts = self._worker(), -1
+        while aborts != worker.stats.aborts:
+            aborts = worker.stats.aborts
+            change(worker)
+            self._settle()
+
+    @contextmanager
+    def _working(self) -> Iterator[None]:
+        token = VERIFY.set(True)
+        try:
+            yield
+        except BaseException:
+            # As in production, the worker is gone. The next call starts another, from the last commit.
+            self._crash()
+            raise
+        finally:
+            VERIFY.reset(token)
+
+    def _crash(self) -> None:
+        if self._running is not None:
+            (worker, kill), self._running = self._running, None
+            kill()
+            worker.close_local()
+            with suppress(Killed):
+                worker.restorer.close()
+
+
+def _holds_something(found: object) -> bool:
+    return found not in (None, [], {}) and getattr(found, "value", found) is not None

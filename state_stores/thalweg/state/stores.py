@@ -1,0 +1,100 @@
+"""The stores that share a disk, and how their entries are spelt on it and in changelogs.
+
+Format 1. A changelog key is `version byte, section byte, key`, and its value is the entry's, or a tombstone.
+On disk that key follows `store name, 0x00`. The disk key `0x00` holds the version byte and a MessagePack map of
+`LogMark`s, written in the same batch as the entries that they vouch for.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import chain
+from typing import Any, Final, TypeVar
+
+import msgspec
+
+from thalweg.state.disk import Change, Disk, DiskDamagedError
+from thalweg.state.store import Store
+
+V = TypeVar("V")
+
+FORMAT: Final = b"\x01"
+_MARKS_KEY: Final = b"\0"
+
+
+class LogMark(msgspec.Struct, frozen=True):
+    """How far the disk has followed one log."""
+
+    topic_id: str
+    offset: int
+    """The next to apply."""
+    synced_at: int
+    """Epoch milliseconds. The disk holds no entry whose tombstone was written before then."""
+
+
+def changelog_key(section: int, key: bytes) -> bytes:
+    return FORMAT + bytes([section]) + key
+
+
+class Stores:
+    """Thrown away, with all that is uncommitted, after any failure. The disk stays open."""
+
+    def __init__(self, disk: Disk) -> None:
+        self._disk = disk
+        self._sections: dict[tuple[str, int], Store[Any]] = {}
+        self.marks = _read_marks(disk)
+
+    def open(self, name: str, section: int, encode: Callable[[V], bytes], decode: Callable[[bytes], V]) -> Store[V]:
+        if (name, section) not in self._sections:
+            prefix = _disk_prefix(name) + changelog_key(section, b"")
+            self._sections[name, section] = Store(self._disk, prefix, encode, decode, name)
+        return self._sections[name, section]
+
+    def __iter__(self) -> Iterator[Store[Any]]:
+        return iter(self._sections.values())
+
+    def take_changes(self) -> dict[str, list[Change]]:
+        """Each changed store's changelog records."""
+        changes: dict[str, list[Change]] = {}
+        for (name, section), store in self._sections.items():
+            if store.dirty_bytes and (changed := store.take_changes()):
+                tag = changelog_key(section, b"")
+                changes.setdefault(name, []).extend([(tag + key, value) for key, value in changed])
+        return changes
+
+    def committed(self, name: str, keys: list[bytes]) -> list[Change]:
+        """Changelog records that restate what the disk holds under these changelog keys."""
+        prefix = _disk_prefix(name)
+        return list(zip(keys, self._disk.get_many([prefix + key for key in keys]), strict=True))
+
+    def write(self, changes: Mapping[str, Iterable[Change]], marks: Mapping[str, LogMark]) -> None:
+        """Puts committed changelog records on disk, atomically with how far that brings each log."""
+        self.marks = {**self.marks, **marks}
+        entries = [_on_disk(name, records) for name, records in changes.items()]
+        self._disk.write(chain(*entries, [(_MARKS_KEY, FORMAT + msgspec.msgpack.encode(self.marks))]))
+
+    def disk_bytes(self) -> int:
+        return self._disk.size()
+
+
+def _disk_prefix(name: str) -> bytes:
+    return name.encode() + b"\0"
+
+
+def _on_disk(name: str, records: Iterable[Change]) -> list[Change]:
+    prefix = _disk_prefix(name)
+    # RocksDB inserts sorted keys faster. Of a repeated key, the last stands.
+    latest = dict(records)
+    return [(prefix + key, latest[key]) for key in sorted(latest)]
+
+
+def _read_marks(disk: Disk) -> dict[str, LogMark]:
+    data = disk.get(_MARKS_KEY)
+    if data is None:
+        if disk.scan(b"", b"\xff", 1):
+            raise DiskDamagedError("it holds entries, but no note of where they came from")
+        return {}
+    if data[:1] != FORMAT:
+        raise DiskDamagedError("it is in a format that this release does not know")
+    try:
+        return msgspec.msgpack.decode(data[1:], type=dict[str, LogMark])
+    except (ValueError, RecursionError) as error:
+        raise DiskDamagedError(f"its note of changelog offsets does not decode: {error}") from None
