@@ -70,6 +70,7 @@ class Commands:
         self.program = [str(part) for part in program]
         self.env = {name: value for name, value in os.environ.items() if not name.startswith("THALWEG_")}
         self.env.pop("PYTHONPATH", None)
+        self.env.pop("PYTHONDONTWRITEBYTECODE", None)  # Compiling at every start would double a short command.
         self.address = address
         self.broker = None
         if address:

@@ -14,7 +14,7 @@ from thalweg.cli.user_topics import internal_topics, user_topics
 from thalweg.dsl import Topology
 from thalweg.dsl.topology import plan_of
 from thalweg.operators.operator import LATE, MAIN
-from thalweg.operators.plan import Plan, Step
+from thalweg.operators.plan import Edge, Plan, Step
 
 
 @click.command("describe")
@@ -71,7 +71,6 @@ class Description:
 
 def describe(plan: Plan) -> Description:
     ids = {step: number for number, step in enumerate(plan.steps, 1)}
-    outputs = {MAIN: "main", LATE: "late"}
 
     def view(step: Step) -> StepView:
         return StepView(
@@ -79,7 +78,7 @@ def describe(plan: Plan) -> Description:
             kind=step.kind,
             name=step.name,
             site=step.site,
-            inputs=[Link(ids[edge.step], outputs.get(edge.output, "other")) for edge in step.inputs],
+            inputs=[Link(ids[edge.step], _output_name(edge)) for edge in step.inputs],
             reads=plan.topic_read_by(step) if step in plan.sources or step in plan.shuffles else None,
             writes=step.writes.topic if step.writes else None,
             stores=[store.name for store in step.stores],
@@ -99,6 +98,11 @@ def describe(plan: Plan) -> Description:
             for name, topic in kept_in.items()
         ],
     )
+
+
+def _output_name(edge: Edge) -> str:
+    own = {"pattern": "timed_out", "branch": "rest"}.get(edge.step.kind, "other")
+    return {MAIN: "main", LATE: "late"}.get(edge.output, own)
 
 
 def _stages(plan: Plan) -> list[list[Step]]:

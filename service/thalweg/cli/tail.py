@@ -13,10 +13,11 @@ import click
 from thalweg.broker.interface import Broker, Fetched
 from thalweg.cli.connection import Connection
 from thalweg.cli.options import AppFirstCommand, app_argument, connection_options
-from thalweg.cli.user_topics import dead_letter_topics, find_topic, json_line, partitions_of, shown
+from thalweg.cli.user_topics import find_topic, json_line, partitions_of, shown
 from thalweg.core.errors import ThalwegError
 from thalweg.dsl import Topology
 from thalweg.dsl.topology import plan_of
+from thalweg.runtime.layout import dead_letter_topics
 
 _BUFFER: Final = 16 * 2**20
 _PATIENCE: Final = 5.0
@@ -43,10 +44,11 @@ def command(app: Topology, topic: str, follow: bool, details: bool, connection: 
     decoders: list[Callable[[bytes], object]] = [bytes, bytes]
     if topic not in dead_letter_topics(plan):
         decoders = [serde.decode for serde in find_topic(plan, topic).serdes(connection.registry())]
-    with connection.broker(plan.app) as broker:
+    # The output is buffered even under PYTHONUNBUFFERED, which would cost a system call for each line.
+    with connection.broker(plan.app) as broker, open(sys.stdout.fileno(), "wb", closefd=False) as output:
         for fetched in committed_records(broker, topic, follow=follow):
-            sys.stdout.buffer.writelines(_lines(fetched, *decoders, details=details))
-            sys.stdout.buffer.flush()
+            output.writelines(_lines(fetched, *decoders, details=details))
+            output.flush()
 
 
 def committed_records(broker: Broker, topic: str, *, follow: bool = False) -> Iterator[Fetched]:

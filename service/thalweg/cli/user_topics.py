@@ -11,8 +11,9 @@ import msgspec
 from thalweg.broker.interface import Broker, Partition
 from thalweg.core.codec import Codec, Place, Registry, Serde
 from thalweg.core.errors import RefusedError
-from thalweg.core.policies import DeadLetter
+from thalweg.faust.serde import is_model
 from thalweg.operators.plan import Plan, Source
+from thalweg.runtime.layout import dead_letter_topics, manifest_topic, progress_topic, slots_topic
 
 
 @dataclass(frozen=True)
@@ -40,17 +41,15 @@ def user_topics(plan: Plan) -> dict[str, UserTopic]:
     return found
 
 
-def dead_letter_topics(plan: Plan) -> list[str]:
-    policies = (source.on_error for source in plan.sources.values())
-    return list(dict.fromkeys(policy.topic for policy in policies if isinstance(policy, DeadLetter)))
-
-
 def internal_topics(plan: Plan) -> dict[str, str]:
-    """The topics that the app's named steps own, each with its role."""
+    """The topics that `thalweg run` creates, each with its role."""
     return {
         **{plan.topic_read_by(step): "repartition" for step in plan.shuffles},
         **{plan.changelog(store): "changelog" for store in plan.stores},
-        **dict.fromkeys(dead_letter_topics(plan), "dead letters"),
+        **dict.fromkeys(sorted(dead_letter_topics(plan)), "dead letters"),
+        slots_topic(plan.app): "shares out the work",
+        progress_topic(plan.app): "offsets and watermarks",
+        manifest_topic(plan.app): "manifest",
     }
 
 
@@ -83,4 +82,8 @@ def shown(value: object) -> object:
         return {"base64": base64.b64encode(value).decode()}
 
 
-_ENCODER = msgspec.json.Encoder(enc_hook=repr)
+def _unknown(value: Any) -> object:
+    return value.asdict() if is_model(type(value)) else repr(value)
+
+
+_ENCODER = msgspec.json.Encoder(enc_hook=_unknown)
