@@ -1,0 +1,66 @@
+"""A bad time goes to the error policy, and moves no watermark."""
+
+import math
+from datetime import UTC, datetime, timedelta, timezone
+
+import pytest
+
+from tests.time.apps import LAST_YEAR, LATE, MINUTE, NOW, counting, counts, send
+from thalweg.core.errors import RecordError
+from thalweg.dsl import Skip, days
+from thalweg.testing import Driver
+
+HOUR = 60 * MINUTE
+
+BAD_TIMES = [
+    (None, NOW, "missing"),
+    (-1, NOW, "negative|before"),
+    (math.nan, NOW, "not a time"),
+    ("noon", NOW, "not a time"),
+    (True, NOW, "not a time"),
+    (datetime(2026, 1, 1), NOW, "no time zone"),
+    (1_700_000_000, NOW, "seconds"),
+    (1_700_000_000_000_000, NOW, "microseconds"),
+    (NOW + HOUR + 1, NOW, "max_future"),
+    # The live run refused this, when the clock stood at its Kafka timestamp. So must a replay.
+    (LAST_YEAR + HOUR + 1, LAST_YEAR, "max_future"),
+    (NOW + HOUR + 1, NOW + HOUR, "max_future"),
+]
+
+
+def timed(time, **options):
+    return counting(event_time=lambda value: time if value == "odd" else LAST_YEAR, **options)
+
+
+@pytest.mark.parametrize(("time", "kafka_time", "message"), BAD_TIMES)
+def test_a_bad_time_stops_the_app_and_says_why(time, kafka_time, message):
+    with pytest.raises(RecordError, match=message), Driver(timed(time), partitions=1, now=NOW) as driver:
+        send(driver, 0, kafka_time, "odd")
+
+
+@pytest.mark.parametrize(("time", "kafka_time"), [bad[:2] for bad in BAD_TIMES])
+def test_a_bad_time_that_is_skipped_moves_no_watermark(time, kafka_time):
+    with Driver(timed(time, on_error=Skip()), partitions=1, now=NOW) as driver:
+        with driver.batch():
+            send(driver, 0, NOW)
+            send(driver, 0, kafka_time, "odd")
+        send(driver, 0, NOW)
+        driver.finish()
+        assert counts(driver) == [("tea", LAST_YEAR, 2)]
+        assert driver.read(LATE) == []
+
+
+@pytest.mark.parametrize(
+    ("time", "options", "start"),
+    [
+        (0, {}, 0),
+        (NOW + HOUR, {}, NOW + HOUR),
+        (NOW + 24 * HOUR, {"max_future": days(1)}, NOW + 24 * HOUR),
+        (datetime.fromtimestamp(NOW // 1000, UTC).astimezone(timezone(timedelta(hours=-5))), {}, NOW),
+    ],
+)
+def test_a_time_at_the_edge_is_good(time, options, start):
+    with Driver(timed(time, **options), partitions=1, now=NOW) as driver:
+        send(driver, 0, NOW, "odd")
+        driver.finish()
+        assert counts(driver) == [("odd", start, 1)]
