@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from types import MappingProxyType
-from typing import Any, Final
+from typing import Any, Final, TypeVar
 
 from confluent_kafka import Consumer, IsolationLevel, KafkaError, KafkaException, TopicCollection, TopicPartition, admin
 
@@ -30,7 +30,10 @@ from thalweg.broker.kafka.member import KafkaMember
 from thalweg.broker.kafka.reader import KafkaReader
 from thalweg.broker.kafka.writer import KafkaWriter
 
+Answer = TypeVar("Answer")
+
 _CHANGE_SECONDS: Final = 30.0
+_PAUSE_SECONDS: Final = 0.1
 _NO_GROUP: Final = (KafkaError.GROUP_ID_NOT_FOUND,)
 _NO_LEADER: Final = MISSING | {KafkaError._NOENT}
 # Its classes are public, but it does not export them in a way that a type checker accepts.
@@ -137,7 +140,7 @@ class KafkaBroker:
     def _offsets(
         self, partitions: Collection[Partition], spec: object, timeout: float, stable: bool = False
     ) -> dict[Partition, int]:
-        answers = self._ask_offsets(partitions, spec, timeout, stable)
+        answers = _persist(lambda left: self._ask_offsets(partitions, spec, left, stable), timeout)
         offsets = {partition: offset for partition, offset in answers.items() if offset is not None}
         if len(offsets) < len(answers):
             raise self._not_found(partitions, timeout)
@@ -205,16 +208,22 @@ class KafkaBroker:
         return self._offset_clients[group]
 
     def members(self, group: str, timeout: float = 10.0) -> list[MemberInfo]:
-        answer = self._link.admin.describe_consumer_groups([group], request_timeout=timeout)[group]
-        found = self._await(answer, f"describe group {group!r}", _NO_GROUP)
+        def ask(left: float) -> Any:
+            answer = self._link.admin.describe_consumer_groups([group], request_timeout=left)[group]
+            return self._await(answer, f"describe group {group!r}", _NO_GROUP)
+
+        found = _persist(ask, timeout)
         return [
             MemberInfo(m.client_id, m.group_instance_id, frozenset(p.partition for p in m.assignment.topic_partitions))
             for m in ([] if found is None else found.members)
         ]
 
     def delete_group(self, group: str) -> None:
-        answer = self._link.admin.delete_consumer_groups([group], request_timeout=10.0)[group]
-        self._await(answer, f"delete group {group!r}", _NO_GROUP)
+        def ask(left: float) -> None:
+            answer = self._link.admin.delete_consumer_groups([group], request_timeout=left)[group]
+            self._await(answer, f"delete group {group!r}", _NO_GROUP)
+
+        _persist(ask, 10.0)
 
     def unreachable_for(self) -> float:
         self._link.watch()
@@ -236,6 +245,19 @@ class KafkaBroker:
         if failure.args[0].code() in harmless:
             return None
         raise self._link.translate(failure.args[0], doing)
+
+
+def _persist(ask: Callable[[float], Answer], timeout: float) -> Answer:
+    """Asks until the time is up. The admin client gives up at once on a leader or coordinator that is moving."""
+    deadline = time.monotonic() + timeout
+    while True:
+        try:
+            return ask(timeout)
+        except UnavailableError:
+            timeout = deadline - time.monotonic() - _PAUSE_SECONDS
+            if timeout < _PAUSE_SECONDS:
+                raise
+            time.sleep(_PAUSE_SECONDS)
 
 
 def _wait_until(condition: Callable[[], bool], otherwise: str) -> None:

@@ -48,7 +48,8 @@ class Health:
         self._logged_at: dict[str, float] = {}
 
     def describe(self, error: KafkaError) -> str:
-        return config.scrub(_TIMING.sub("", error.str()), self._overrides)
+        text = _TIMING.sub("", error.str()).strip()
+        return config.scrub(f"{text} {error.name()}" if text.endswith(":") else text, self._overrides)
 
     def on_error(self, error: KafkaError) -> None:
         if error.code() == KafkaError._ALL_BROKERS_DOWN:

@@ -11,8 +11,8 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Topic
 from thalweg.broker.errors import BrokerError, OutOfRangeError, RejectedError, missing_topic
 from thalweg.broker.interface import Fetched, Partition, Records
 from thalweg.broker.kafka.codes import MISSING, TRANSIENT
-from thalweg.broker.kafka.deletions import DeletionWatch
 from thalweg.broker.kafka.link import Link
+from thalweg.broker.kafka.topic_watch import TopicWatch
 from thalweg.core.batch import Headers
 
 _MESSAGE_OVERHEAD: Final = 400
@@ -56,7 +56,7 @@ class KafkaReader:
         self._out_of_range: set[Partition] = set()
         self._failure: BrokerError | None = None
         self._known_topics: set[str] = set()
-        self._deletions = DeletionWatch(link)
+        self._topic_watch = TopicWatch(link)
 
     def assign(self, offsets: Mapping[Partition, int]) -> None:
         self.unassign(offsets)
@@ -88,8 +88,7 @@ class KafkaReader:
         self._paused -= paused
 
     def read(self, limit: int, timeout: float) -> list[Fetched]:
-        if deleted := self._deletions.deleted(self._positions):
-            raise missing_topic(min(deleted))
+        self._topic_watch.check(self._positions)
         self._raise_failure()
         limit = min(limit, _MAX_BATCH)
         try:

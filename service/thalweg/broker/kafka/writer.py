@@ -31,6 +31,8 @@ _SMALLEST_QUEUE: Final = 2 * 2**20
 _GRACE_SECONDS: Final = 2.0
 """librdkafka looks for records that have timed out once a second."""
 _ANY_PARTITION: Final = -1
+_FOLLOW_ON: Final = (KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT, KafkaError._STATE)
+"""What records get when their transaction has failed for another reason."""
 
 
 class KafkaWriter:
@@ -245,6 +247,10 @@ class KafkaWriter:
         return self._delivery_error(error, topic)
 
     def _delivery_error(self, error: KafkaError, topic: str) -> BrokerError:
+        if error.code() in _FOLLOW_ON and (cause := self._why_transaction_failed()) is not None:
+            # The cause may lie with another topic, so this one is not blamed.
+            topics = ", ".join(map(repr, sorted({topic, *self._widths})))
+            return self._transaction_error(cause, f"write a transaction to {topics}")
         code = error.code()
         if code in RECORD_FAULTS:
             return refused_record(topic, RECORD_FAULTS[code])
@@ -257,12 +263,23 @@ class KafkaWriter:
         text = f"a record for topic {topic!r} was not stored: {self._link.health.describe(error)}"
         return self._link.refusal() or AbortError(text)
 
+    def _why_transaction_failed(self) -> KafkaError | None:
+        """librdkafka tells only through a transactional call. A second `begin` is the one that can change nothing."""
+        try:
+            if self._begun:
+                self._producer.begin_transaction()
+        except KafkaException as exception:
+            error: KafkaError = exception.args[0]
+            if error.txn_requires_abort() or error.fatal():
+                return error
+        return None
+
     def _undelivered(self) -> BrokerError | None:
         if self._failure is None:
             reports = [*self._outcomes.items(), *self._tracked]
             failures = [self._delivery_error(error, m.topic() or "") for error, m in reports if error is not None]
             # One refusal fails the records behind it too. It is the cause, so it is the one to tell.
-            self._failure = max(failures, key=lambda failure: isinstance(failure, RejectedError), default=None)
+            self._failure = max(failures, key=lambda failure: not isinstance(failure, AbortError), default=None)
         return self._failure
 
     def _raise_undelivered(self) -> None:
