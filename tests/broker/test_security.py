@@ -1,5 +1,6 @@
 """TLS, SASL and ACLs on a real broker."""
 
+import json
 import logging
 from contextlib import closing, contextmanager
 
@@ -7,7 +8,8 @@ import pytest
 import trustme
 
 from tests.support.broker_world import World
-from tests.support.secure_kafka import secure_kafka
+from tests.support.commands import Commands
+from tests.support.secure_kafka import PASSWORD, secure_kafka
 from thalweg.broker.errors import BrokerError, RejectedError
 from thalweg.broker.interface import GroupOffset, NewTopic, Partition
 from thalweg.broker.kafka import KafkaBroker
@@ -125,3 +127,18 @@ def test_a_missing_acl_is_named(secure, unique, case):
         pytest.raises(RejectedError, match=f"needs an ACL for the {needed}"),
     ):
         call(world, Partition(name, 0))
+
+
+def test_the_app_runs_over_sasl_and_tls_with_only_the_documented_acls(secure, tmp_path):
+    app = "thalweg.examples.shop:app"
+    secure.allow_app("shop", inputs=["clicks"], outputs=["click-counts"])
+    address, settings = secure.login("SCRAM-SHA-512")
+    (tmp_path / "kafka.properties").write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
+    login = ("--brokers", address, "--kafka-file", "kafka.properties")
+    clicks = "".join(json.dumps({"product": "tea", "at": 1_700_000_040_000 + n}) + "\n" for n in range(3))
+    with Commands(tmp_path, secure.kafka.address) as thalweg:
+        thalweg("topics", app, "--create", "--partitions", "2")
+        thalweg("send", app, "clicks", "--key", "product", stdin=clicks)
+        log = thalweg.drain(app, "state", *login).log
+        assert [row["value"]["value"] for row in thalweg.tail(app, "click-counts")] == [3]
+    assert "authoriz" not in log.lower() and PASSWORD not in log

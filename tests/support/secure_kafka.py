@@ -31,7 +31,7 @@ class SecureKafka:
     def __init__(self, kafka, directory):
         self.kafka = kafka
         self.directory = directory
-        self.admin = admin.AdminClient({"bootstrap.servers": kafka.address})
+        self.admin = admin.AdminClient({"bootstrap.servers": kafka.address, "log_level": 0})
 
     def login(self, way):
         """The address and client settings for "TLS", "MTLS", "PLAIN", "SCRAM-SHA-256" or "SCRAM-SHA-512"."""
