@@ -83,9 +83,8 @@ def windowing(chain, stream, rows):
 
 def sorting(chain, stream, rows):
     in_order = stream.in_order(name=chain.name())
-    rows, late = model.split_late(rows)
-    chain.note_late(in_order, late)
-    return in_order, [replace(row, mark=model.NO_MARK) for row in model.in_time_order(rows)]
+    chain.note_late(in_order, [row for row in rows if row.time < row.mark])
+    return in_order, [replace(row, mark=model.NO_MARK) for row in model.in_time_order(rows) if row.time >= row.mark]
 
 
 def counting_in_order(chain, stream, rows):

@@ -17,7 +17,7 @@ from thalweg.dsl.graph import Flow, duration, label, mistake, need_functions, wh
 from thalweg.dsl.inference import result_codec
 from thalweg.dsl.store import Store
 from thalweg.dsl.stream import Stream, WithLate, flow_of
-from thalweg.dsl.tabulate import accumulator_codec as accumulator_codec
+from thalweg.dsl.tabulate import accumulator_codec
 from thalweg.dsl.window_kinds import Count, Hopping, Session, Sliding, Tumbling, WindowKind
 from thalweg.operators.operator import LATE, Operator, StepContext
 from thalweg.operators.plan import StoreSpec

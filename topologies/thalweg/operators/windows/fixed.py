@@ -27,7 +27,8 @@ from thalweg.operators.windows.formats import RAW
 from thalweg.operators.windows.grid import Grid
 
 ACCUMULATORS: Final = 0
-_CURSOR: Final = 1
+CURSOR: Final = 1
+_CURSOR: Final = CURSOR
 _SHORTEST_PAGE: Final = 32
 """Reading fewer entries of a pane than this would spend most of the time on seeks."""
 
@@ -42,7 +43,7 @@ class FixedWindows(WindowOperator):
         # A window's entries have times in [start, start + reach).
         self._reach = grid.size if self._by_panes else 1
         self._store = ctx.store(spec.store, self.fold.codec, ACCUMULATORS)
-        self._cursor = ctx.store(spec.store, RAW, _CURSOR)
+        self._cursor = ctx.store(spec.store, RAW, CURSOR)
         saved = self._cursor.get(b"")
         self._has_cursor = saved is not None
         self._end, self._from_key = (unpack_time(saved), saved[TIME_SIZE:]) if saved else (NO_TIME, b"")
