@@ -21,6 +21,8 @@ COMMANDS: Final[dict[str, str]] = {
     "send": "thalweg.cli.send",
     "tail": "thalweg.cli.tail",
     "describe": "thalweg.cli.describe",
+    "check": "thalweg.cli.check",
+    "reset": "thalweg.cli.reset",
     "import-faust": "thalweg.cli.import_faust",
 }
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Final, get_args
 
 import click
 
+from thalweg.cli.check import accept_change_option
 from thalweg.cli.connection import Connection
 from thalweg.cli.options import DURATION, SIZE, app_argument, connection_options
 from thalweg.cli.progress import progress_bar
@@ -45,6 +46,7 @@ _STATIC_SESSION: Final = 45.0
 @click.option("--memory", type=SIZE, help="One budget for caches and buffers. [default: the cgroup's limit, or 512MiB]")
 @click.option("--instance-id", help="A stable, unique name, so that a quick restart moves no state.")
 @click.option("--replication-factor", type=click.IntRange(1), help="For internal topics. [default: the broker's]")
+@accept_change_option
 def command(
     app: Topology,
     connection: Connection,
@@ -55,6 +57,7 @@ def command(
     memory: int | None,
     instance_id: str | None,
     replication_factor: int | None,
+    accept_change: tuple[str, ...],
 ) -> None:
     """Run APP until it is stopped.
 
@@ -75,6 +78,7 @@ def command(
         poll_timeout=_timeout(connection.overrides, "max.poll.interval.ms", Settings.poll_timeout),
         replication=replication_factor,
         drain=drain,
+        accepted_changes=frozenset(accept_change),
     )
     _check(settings)
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")

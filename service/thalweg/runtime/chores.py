@@ -10,7 +10,7 @@ from thalweg.broker.interface import Broker, Partition
 from thalweg.runtime.inputs import ShuffleInput
 from thalweg.runtime.layout import Layout
 from thalweg.runtime.slot import Slot
-from thalweg.runtime.startup import verify_topics
+from thalweg.runtime.topic_changes import verify_topics
 from thalweg.state.disk import Disks
 
 log = logging.getLogger("thalweg")

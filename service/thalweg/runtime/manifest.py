@@ -1,6 +1,6 @@
 """What is deployed under an app's name, kept in `<app>.manifest`."""
 
-from typing import Final, Literal, TypeAlias
+from typing import Any, Final, Literal, TypeAlias
 
 import msgspec
 
@@ -15,7 +15,31 @@ Phase: TypeAlias = Literal["open", "closing", "sealed", "rewriting"]
 _KEY: Final = b"manifest"
 
 
+class NamedStep(msgspec.Struct):
+    kind: str
+    settings: dict[str, int | str | bool | None]
+    keyed_by: list[str]
+    """The topics and shuffles that its keys come from."""
+    upstreams: list[list[str]]
+    """For each input."""
+    types: dict[str, dict[str, dict[str, Any]]]
+    """By store or repartition topic, then by part: the description of a codec."""
+
+
+class Design(msgspec.Struct):
+    """All about some code that gives stored data its meaning."""
+
+    steps: dict[str, NamedStep] = {}
+    schemas: dict[str, dict[str, Any]] = {}
+    """Of the Avro topics."""
+
+
 class Manifest(msgspec.Struct):
+    design: Design = msgspec.field(default_factory=Design)
+    previous: Design | None = None
+    """That code may still start while other instances run, as it must in a rolling upgrade."""
+    retired: list[str] = []
+    """Names that an upgrade dropped."""
     inputs: dict[str, TopicInfo] = {}
     internal: dict[str, TopicInfo] = {}
     """With `inputs`, every topic that progress and state have referred to since the last reset."""

@@ -17,6 +17,7 @@ from thalweg.runtime.progress import PROGRESS, InputProgress, Progress
 from thalweg.runtime.restore_checks import check_group_offset, distrust, out_of_range
 from thalweg.runtime.slot import Restored
 from thalweg.runtime.stats import Stats
+from thalweg.runtime.topic_changes import verify_topics
 from thalweg.state.disk import Change, Disk, DiskDamagedError, Disks
 from thalweg.state.memory import MemoryDisk
 from thalweg.state.stores import FORMAT, LogMark, Stores
@@ -128,6 +129,9 @@ class Restorer:
 
         # First, since it waits out a commit that the last owner has under way. Log ends read before could miss that.
         group = yield from self._ask(lambda timeout: broker.committed(plan.app, list(inputs.values()), timeout))
+        if restore.fresh:
+            # A worker that slept through a reset must not take the new topics for the ones that its disk followed.
+            yield from self._ask(lambda timeout: verify_topics(broker, self._layout, timeout))
         restore.doing = "reading its progress"
         logs = [progress_log, *changelogs.values(), *inputs.values()]
         starts = yield from self._ask(lambda timeout: broker.start_offsets(logs, timeout))

@@ -25,3 +25,5 @@ class Settings:
     replication: int | None = None
     """For internal topics. `None` takes the broker's default."""
     drain: bool = False
+    accepted_changes: frozenset[str] = frozenset()
+    """Names whose stored data this code may drop."""

@@ -1,29 +1,48 @@
-"""What is checked and created once, before a worker joins; and the check that it all stays so."""
+"""What is checked and created once, before a worker joins."""
 
-from collections.abc import Mapping
+import logging
+from collections.abc import Collection, Mapping
 from contextlib import suppress
+from typing import Final, NamedTuple
 
 import msgspec
 
 from thalweg.broker.errors import RejectedError
-from thalweg.broker.interface import Broker, NewTopic, TopicInfo
+from thalweg.broker.interface import Broker, NewTopic, Partition, TopicInfo
 from thalweg.core.clock import Clock
-from thalweg.core.errors import RefusedError, ThalwegError
+from thalweg.core.errors import RefusedError
 from thalweg.operators.plan import Plan
 from thalweg.runtime.layout import (
+    LARGEST_INTERNAL_RECORD,
     TOMBSTONE_RETENTION,
     Layout,
     dead_letter_topics,
     input_topics,
     internal_topics,
+    progress_topic,
     slots_topic,
 )
 from thalweg.runtime.manifest import Manifest, Phase, read_manifest, write_manifest
 from thalweg.runtime.settings import Settings
+from thalweg.runtime.topic_changes import first_change
+from thalweg.runtime.upgrade import design_of, problems, upgraded
+
+log = logging.getLogger("thalweg")
+
+_LETTERS: Final = {"max.message.bytes": str(LARGEST_INTERNAL_RECORD)}
+"""A dead letter is larger than the record in it."""
 
 
-def prepare(broker: Broker, plan: Plan, settings: Settings, clock: Clock, first_phase: Phase = "open") -> Layout:
-    """Refuses a start that would go wrong, before anything is written; then creates the internal topics."""
+class Review(NamedTuple):
+    stored: Manifest | None
+    manifest: Manifest
+    """As it will be under this code, but for the topics."""
+    internal: list[NewTopic]
+    existing: Collection[str]
+
+
+def lay_out(broker: Broker, plan: Plan, replication: int | None) -> tuple[dict[str, TopicInfo], list[NewTopic]]:
+    """The user's topics as they are, and the internal ones as they should be."""
     if not plan.sources:
         raise RefusedError(f"the app {plan.app!r} reads nothing. Give it an input with app.stream(...)")
     theirs = [*input_topics(plan), *plan.outputs]
@@ -33,61 +52,81 @@ def prepare(broker: Broker, plan: Plan, settings: Settings, clock: Clock, first_
             f"missing topics: {', '.join(map(repr, missing))}. Create them, for example with "
             "`thalweg topics APP --create --partitions N`"
         )
+    return topics, internal_topics(plan, topics, replication)
+
+
+def review(broker: Broker, plan: Plan, settings: Settings) -> Review:
+    """Refuses a start that would go wrong. Writes nothing."""
+    _, internal = lay_out(broker, plan, settings.replication)
     stored = read_manifest(broker, plan.app)
-    deployed = stored or Manifest(phase=first_phase)
-    if stored and stored.phase == "rewriting":
-        raise RefusedError(f"a reset or an import of {plan.app!r} is under way, or was cut short. Run it again")
-    if deployed.phase == "sealed" or (deployed.phase == "closing" and not settings.drain):
-        finish = "Finish that with --drain, or run" if deployed.phase == "closing" else "Run"
-        raise RefusedError(
-            f"the app {plan.app!r} is sealed: a drain closed all its windows, so every new record would be late. "
-            f"{finish} `thalweg reset` to start again"
-        )
-    internal = internal_topics(plan, topics, settings.replication)
-    sources, ours = [source.topic for source in plan.sources.values()], [topic.name for topic in internal]
-    found = broker.topics([*sources, *ours])
-    known = deployed.inputs | deployed.internal
-    if change := _first_change({name: known[name] for name in (*sources, *ours) if name in known}, found):
+    deployed = stored or Manifest()
+    _refuse_phase(plan.app, deployed.phase, settings.drain)
+    manifest = _taken_over(broker, plan, deployed, settings.accepted_changes)
+    durable = [*(source.topic for source in plan.sources.values()), *(topic.name for topic in internal)]
+    found, known = broker.topics(durable), deployed.inputs | deployed.internal
+    if change := first_change({name: known[name] for name in durable if name in known}, found):
         raise RefusedError(change)
     _refuse_other_widths(internal, found)
+    if stored is None and progress_topic(plan.app) in found:
+        _refuse_state_without_manifest(broker, plan.app, found[progress_topic(plan.app)].partitions)
+    return Review(stored, manifest, internal, found.keys())
 
-    letters = [NewTopic(name, 1, {}, settings.replication) for name in sorted(dead_letter_topics(plan))]
-    broker.create_topics([topic for topic in (*internal, *letters) if topic.name not in found])
-    topics = broker.topics([*theirs, *ours, *(topic.name for topic in letters)])
+
+def prepare(broker: Broker, plan: Plan, settings: Settings, clock: Clock, first_phase: Phase = "open") -> Layout:
+    """Reviews the start, then creates the internal topics and brings the manifest up to date."""
+    stored, manifest, internal, existing = review(broker, plan, settings)
+    letters = [NewTopic(name, 1, _LETTERS, settings.replication) for name in sorted(dead_letter_topics(plan))]
+    broker.create_topics([topic for topic in (*internal, *letters) if topic.name not in existing])
+    topics = broker.topics([*input_topics(plan), *plan.outputs, *(topic.name for topic in (*internal, *letters))])
     tombstone_retention = _check_configs(broker, internal)
     manifest = msgspec.structs.replace(
-        deployed,
-        inputs=deployed.inputs | {name: topics[name] for name in sources},
-        internal=deployed.internal | {name: topics[name] for name in ours},
+        manifest,
+        inputs=manifest.inputs | {source.topic: topics[source.topic] for source in plan.sources.values()},
+        internal=manifest.internal | {topic.name: topics[topic.name] for topic in internal},
+        phase=manifest.phase if stored else first_phase,
     )
     if manifest != stored:
         write_manifest(broker, plan.app, manifest, clock.now())
-    return Layout(plan, topics, _retention(broker, plan), tombstone_retention, deployed.phase == "closing")
+    return Layout(plan, topics, _retention(broker, plan), tombstone_retention, manifest.phase == "closing")
 
 
-def verify_topics(broker: Broker, layout: Layout, timeout: float) -> None:
-    """Raises if a topic has changed under the running app."""
-    found = broker.topics(layout.topics, timeout)
-    written = {*layout.plan.outputs, *dead_letter_topics(layout.plan)} - set(input_topics(layout.plan))
-    if gone := sorted(written - found.keys()):
-        raise ThalwegError(f"the output topic {gone[0]!r} was deleted. Create it again and restart; nothing is lost")
-    if change := _first_change({name: was for name, was in layout.topics.items() if name not in written}, found):
-        raise ThalwegError(change)
+def _refuse_phase(app: str, phase: Phase, drain: bool) -> None:
+    if phase == "rewriting":
+        raise RefusedError(f"a reset or an import of {app!r} is under way, or was cut short. Run it again")
+    if phase == "sealed" or (phase == "closing" and not drain):
+        finish = "Finish that with --drain, or run" if phase == "closing" else "Run"
+        raise RefusedError(
+            f"the app {app!r} is sealed: a drain closed its windows, so every new record would be late. "
+            f"{finish} `thalweg reset` to start again"
+        )
 
 
-def _first_change(before: Mapping[str, TopicInfo], after: Mapping[str, TopicInfo]) -> str | None:
-    remedy = "Run `thalweg reset` to compute everything again from the inputs"
-    for name, was in before.items():
-        if (now := after.get(name)) is None:
-            return f"the topic {name!r} was deleted, and the app's state depends on it. {remedy}"
-        if now.id != was.id:
-            return f"the topic {name!r} was deleted and created again, so its saved offsets mean nothing. {remedy}"
-        if now.partitions != was.partitions:
-            return (
-                f"the topic {name!r} went from {was.partitions} to {now.partitions} partitions, so keys no longer "
-                f"arrive where their state is. {remedy}"
-            )
-    return None
+def _taken_over(broker: Broker, plan: Plan, deployed: Manifest, accepted: Collection[str]) -> Manifest:
+    design = design_of(plan)
+    if not (found := problems(deployed, design, accepted)):
+        return upgraded(deployed, design)
+    if design == deployed.previous and broker.members(plan.app):
+        log.warning("newer code has been deployed as %r; running beside it, as in a rolling upgrade", plan.app)
+        return deployed
+    raise RefusedError(
+        "\n".join(
+            [
+                f"this code cannot take over the state of {plan.app!r}:",
+                *(f"  - {problem}" for problem in found),
+                "Undo the change, or run `thalweg reset` to compute everything again from the inputs",
+            ]
+        )
+    )
+
+
+def _refuse_state_without_manifest(broker: Broker, app: str, slots: int) -> None:
+    ends = broker.end_offsets([Partition(progress_topic(app), slot) for slot in range(slots)])
+    # Another instance may have been first by a moment, but it writes the manifest before any progress.
+    if any(ends.values()) and read_manifest(broker, app) is None:
+        raise RefusedError(
+            f"the app {app!r} has state, but its manifest is gone, so nothing says what that state means. "
+            "Run `thalweg reset`"
+        )
 
 
 def _refuse_other_widths(wanted: list[NewTopic], found: Mapping[str, TopicInfo]) -> None:

@@ -1,0 +1,45 @@
+"""`thalweg check`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Final
+
+import click
+
+from thalweg.cli.connection import Connection
+from thalweg.cli.options import app_argument, connection_options
+from thalweg.dsl.topology import plan_of
+from thalweg.runtime.settings import Settings
+from thalweg.runtime.startup import review
+
+if TYPE_CHECKING:
+    from thalweg.dsl import Topology
+
+accept_change_option: Final = click.option(
+    "--accept-change",
+    metavar="NAME",
+    multiple=True,
+    help="Let this code drop the step NAME or some of its fields, or feed it from elsewhere. Repeatable.",
+)
+
+
+@click.command("check")
+@app_argument
+@connection_options
+@accept_change_option
+def command(app: Topology, connection: Connection, accept_change: tuple[str, ...]) -> None:
+    """Say whether this code can take over the deployed app's state.
+
+    It changes nothing, and may run beside the app. It exits with 2 where `thalweg run` would refuse to start.
+    """
+    plan = plan_of(app)
+    with connection.broker(plan.app) as broker:
+        stored, manifest, _, _ = review(broker, plan, Settings(accepted_changes=frozenset(accept_change)))
+    if stored is None:
+        click.echo(f"Nothing is deployed as {plan.app!r}, so this code would start with no state.")
+        return
+    before, after = stored.design.steps, manifest.design.steps
+    click.echo(f"This code can take over {plan.app!r}.")
+    for name in {**before, **after}:
+        fate = "keeps its state" if name in before and name in after else "is new" if name in after else "is dropped"
+        click.echo(f"  {name} {fate}")

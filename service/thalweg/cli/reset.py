@@ -1,0 +1,96 @@
+"""`thalweg reset`."""
+
+from __future__ import annotations
+
+import logging
+from datetime import datetime
+from typing import TYPE_CHECKING, Literal, TypeAlias, cast
+
+import click
+
+from thalweg.broker.interface import Broker, Partition
+from thalweg.cli.connection import Connection
+from thalweg.cli.options import app_argument, connection_options
+from thalweg.core.clock import SystemClock
+from thalweg.core.time import LATEST_TIME, epoch_millis, format_time
+from thalweg.dsl.topology import plan_of
+from thalweg.operators.plan import Plan, Step
+from thalweg.runtime.peers import wait_until_stopped
+from thalweg.runtime.rewrite import begin_seeding, forget, seed, stored_topics
+from thalweg.runtime.settings import Settings
+from thalweg.runtime.startup import lay_out
+
+if TYPE_CHECKING:
+    from thalweg.dsl import Topology
+
+Start: TypeAlias = int | Literal["earliest", "latest"]
+
+
+def _start(ctx: click.Context, param: click.Parameter, text: str | None) -> Start | None:
+    if text is None or text in ("earliest", "latest"):
+        return cast("Start | None", text)
+    try:
+        time = int(text) if text.isdecimal() else epoch_millis(datetime.fromisoformat(text))
+    except ValueError:
+        raise click.BadParameter(
+            f"{text!r} is not a time; give one with its zone, such as 2026-03-01T09:00:00Z, epoch milliseconds, "
+            "earliest or latest"
+        ) from None
+    if text.isdecimal() and time and not 10**11 <= time <= LATEST_TIME:
+        raise click.BadParameter(f"as epoch milliseconds {text} is {format_time(time)}; if you mean that, write it so")
+    return time
+
+
+@click.command("reset")
+@app_argument
+@connection_options
+@click.option(
+    "--to", metavar="TIME", callback=_start, help="Resume streams at this Kafka timestamp, earliest or latest."
+)
+@click.option("--yes", is_flag=True, help="Do it. Without this, only say what would be done.")
+@click.option("--replication-factor", type=click.IntRange(1), help="For the internal topics that --to creates.")
+def command(app: Topology, connection: Connection, to: Start | None, yes: bool, replication_factor: int | None) -> None:
+    """Forget a stopped app's state and offsets.
+
+    Its inputs and outputs are left alone, so results that it has written will be written again.
+    """
+    plan, clock = plan_of(app), SystemClock()
+    logging.basicConfig(level=logging.INFO, format="%(message)s")
+    with connection.broker(plan.app) as broker:
+        offsets = {} if to is None else _offsets(broker, plan, to)
+        if yes:
+            wait_until_stopped(broker, plan.app, clock)
+        elif members := broker.members(plan.app):
+            click.echo(f"{len(members)} instance(s) are in the group. Stop them first.")
+        topics = stored_topics(broker, plan)
+        if yes and to is None:
+            forget(broker, plan, clock)
+        elif yes:
+            seed(broker, begin_seeding(broker, plan, Settings(replication=replication_factor), clock), clock, offsets)
+    click.echo(f"{'Deleted' if yes else 'Would delete'} the offsets of group {plan.app!r} and {len(topics)} topics:")
+    for topic in topics:
+        click.echo(f"  {topic}")
+    for (topic, number), offset in sorted(offsets.items()):
+        click.echo(f"{topic} partition {number} {'resumes' if yes else 'would resume'} at offset {offset}.")
+    click.echo(
+        "State directories are rebuilt at the next start." if yes else "Nothing was changed. Add --yes to do it."
+    )
+
+
+def _offsets(broker: Broker, plan: Plan, to: Start) -> dict[Partition, int]:
+    topics, _ = lay_out(broker, plan, None)  # What would refuse the new start must do so before anything is deleted.
+    offsets: dict[Partition, int] = {}
+    for step, source in plan.sources.items():
+        partitions = [Partition(source.topic, number) for number in range(topics[source.topic].partitions)]
+        if to == "earliest" or _is_table(plan, step):
+            offsets |= broker.start_offsets(partitions)
+        elif to == "latest":
+            offsets |= broker.end_offsets(partitions, stable=True)
+        else:
+            offsets |= broker.offsets_at(partitions, to)
+    return offsets
+
+
+def _is_table(plan: Plan, source: Step) -> bool:
+    """A table needs all its rows, however old."""
+    return any(reader.kind == "table" for _, reader in plan.downstream(source))
