@@ -116,3 +116,11 @@ def test_held_sends_are_lost_with_their_process(world, other):
     writer.send(partition.topic, other.records(b"queued"))
     other.broker.kill()
     assert world.visible(partition) == [b"flushed"]
+
+
+def test_exact_timestamps_keep_the_epoch():
+    clock = ManualClock(1_700_000_000_000)
+    world = World(MemoryBroker(clock, exact_timestamps=True), clock, "app")
+    topic = world.topic()
+    world.writer().send(topic, Records([b"k"] * 2, [b"v"] * 2, [0, -1]))
+    assert [record.timestamp for record in world.broker.written(topic)] == [0, -1]

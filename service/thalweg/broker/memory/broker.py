@@ -183,10 +183,13 @@ class Connection(_View):
 
 
 class MemoryBroker(_View):
-    """A new, empty cluster whose time-outs follow `clock`. Retention never deletes anything."""
+    """A new, empty cluster whose time-outs follow `clock`. Retention never deletes anything.
 
-    def __init__(self, clock: Clock) -> None:
-        super().__init__(Cluster(clock), "main")
+    With `exact_timestamps` it stores 0 and below as they are sent, which librdkafka cannot.
+    """
+
+    def __init__(self, clock: Clock, *, exact_timestamps: bool = False) -> None:
+        super().__init__(Cluster(clock, exact_timestamps), "main")
 
     def connect(self, name: str) -> Connection:
         return Connection(self._cluster, name)

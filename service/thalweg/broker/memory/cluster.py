@@ -10,8 +10,9 @@ from thalweg.core.clock import Clock
 
 
 class Cluster:
-    def __init__(self, clock: Clock) -> None:
+    def __init__(self, clock: Clock, exact_timestamps: bool = False) -> None:
         self.clock = clock
+        self.exact_timestamps = exact_timestamps
         self.topics: dict[str, Topic] = {}
         self.topics_created = 0
         self.groups: dict[str, Group] = {}

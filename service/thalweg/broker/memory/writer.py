@@ -49,11 +49,13 @@ class MemoryWriter:
         if not records.keys:
             return
         self._cluster.log(Partition(topic, partition or 0))
-        now = self._cluster.clock.now()
+        timestamps = list(records.timestamps)
+        if not self._cluster.exact_timestamps:
+            timestamps = [timestamp or self._cluster.clock.now() for timestamp in storable_timestamps(timestamps)]
         copy = Records(
             list(records.keys),
             list(records.values),
-            [timestamp or now for timestamp in storable_timestamps(records.timestamps)],
+            timestamps,
             records.headers and [dict(headers) if headers else None for headers in records.headers],
         )
         self._queue.append(_Send(topic, copy, partition, track))
