@@ -77,7 +77,7 @@ class AsOfJoin(Operator):
                 rows.append(row)
                 pairs.append((spec.record.decode(row[VALUE]), None if found is None else spec.version.decode(found)))
         if rows:
-            emit_joined(self.ctx, spec.fn, to_batch(rows, pairs))
+            emit_joined(self.ctx, spec.fn, to_batch(rows, [record for record, _ in pairs]), pairs)
         if len(due) == limit:
             return False
         expired = self._expiries.pop_due(self.ctx.watermark, limit)

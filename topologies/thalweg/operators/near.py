@@ -95,6 +95,7 @@ class NearJoin(Operator):
         spec, other = self._spec, 1 - side
         decode = spec.values[other].decode
         leads: list[Row] = []
+        lead_values: list[Any] = []
         pairs: list[tuple[Any, Any]] = []
         marks: list[int] = []
         unmatched: dict[bytes, bool] = {}
@@ -103,21 +104,20 @@ class NearJoin(Operator):
             if not partners and spec.keeps_unmatched[side]:
                 unmatched[self._unmatched_key(side, row[TIME], row[KEY])] = True
             for partner in partners:
+                partner_value = decode(partner[VALUE])
+                pairs.append((value, partner_value) if side == LEFT else (partner_value, value))
                 # The later row gives the result its time, origin and headers; of two at once, the left.
-                if side == LEFT:
-                    leads.append(row if row[TIME] >= partner[TIME] else partner)
-                    pairs.append((value, decode(partner[VALUE])))
-                else:
-                    leads.append(row if row[TIME] > partner[TIME] else partner)
-                    pairs.append((decode(partner[VALUE]), value))
+                leads_itself = row[TIME] >= partner[TIME] if side == LEFT else row[TIME] > partner[TIME]
+                leads.append(row if leads_itself else partner)
+                lead_values.append(value if leads_itself else partner_value)
                 marks.append(mark)
                 if spec.keeps_unmatched[other]:
                     found[partner[TIME], row[KEY]] = None
             if len(leads) >= BATCH_ROWS:
-                emit_joined(self.ctx, spec.fn, to_batch(leads, pairs, marks))
-                leads, pairs, marks = [], [], []
+                emit_joined(self.ctx, spec.fn, to_batch(leads, lead_values, marks), pairs)
+                leads, lead_values, pairs, marks = [], [], [], []
         if leads:
-            emit_joined(self.ctx, spec.fn, to_batch(leads, pairs, marks))
+            emit_joined(self.ctx, spec.fn, to_batch(leads, lead_values, marks), pairs)
         self._unmatched.put_many(unmatched)
         matched = [self._unmatched_key(other, time, key) for time, key in found]
         for key, was_waiting in zip(matched, self._unmatched.store.get_many(matched), strict=True):
@@ -195,7 +195,9 @@ class NearJoin(Operator):
             rows += alone
             pairs += [_alone(spec.values[side].decode(row[VALUE]), side) for row in alone]
         if rows:
-            emit_joined(self.ctx, spec.fn, to_batch(rows, pairs))
+            emit_joined(
+                self.ctx, spec.fn, to_batch(rows, [right if left is None else left for left, right in pairs]), pairs
+            )
         return len(rows) < limit
 
     def _unmatched_key(self, side: int, time: int, key: bytes) -> bytes:

@@ -95,7 +95,7 @@ def emit_all(ctx: StepContext, batch: Batch, output: int = MAIN) -> None:
         ctx.emit(batch if len(batch) <= BATCH_ROWS else batch.slice(start, start + BATCH_ROWS), output)
 
 
-def emit_joined(ctx: StepContext, fn: Callable[[Any, Any], object], pairs: Batch) -> None:
-    """Emits `fn` of each row's pair of values. A pair on which it raises is rejected, as that row."""
-    pairs, results = apply(ctx, lambda pair: fn(*pair), pairs, pairs.values)
-    emit_all(ctx, pairs.with_values(results))
+def emit_joined(ctx: StepContext, fn: Callable[..., object], leads: Batch, pairs: list[tuple[Any, Any]]) -> None:
+    """Emits `fn` of each pair, as that row of `leads`. If `fn` raises, that row is rejected and no state is touched."""
+    leads, results = apply(ctx, lambda pair: fn(*pair), leads, pairs)
+    emit_all(ctx, leads.with_values(results))
