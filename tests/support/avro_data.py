@@ -10,7 +10,7 @@ import avro.schema
 from thalweg.core.codec import Place
 
 
-def record(name, **fields):
+def record(name, /, **fields):
     """A field is a schema, or a tuple of a schema and a default."""
     return {
         "type": "record",

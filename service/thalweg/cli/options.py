@@ -9,6 +9,7 @@ import re
 import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, Final
 
 import click
@@ -24,13 +25,11 @@ if TYPE_CHECKING:
 APP_VARIABLE: Final = "THALWEG_APP"
 
 
-def load_app(reference: str) -> Topology:
-    """Imports `module:attribute`, looking in the current directory first."""
-    from thalweg.dsl import Topology
-
+def import_module_of(reference: str, what: str) -> tuple[ModuleType, str]:
+    """Imports the module of `module:attribute`, looking in the current directory first."""
     module_name, _, attribute = reference.partition(":")
     if not (attribute.isidentifier() and all(module_name.split("."))) or re.search(r"[/\\]|\.py$", module_name):
-        raise RefusedError(f"APP is module:attribute, such as shop:app for `app` in shop.py, and not {reference!r}")
+        raise RefusedError(f"{what} is module:attribute, such as shop:app for `app` in shop.py, and not {reference!r}")
     if os.getcwd() not in sys.path:
         sys.path.insert(0, os.getcwd())
     try:
@@ -44,6 +43,14 @@ def load_app(reference: str) -> Topology:
                 "run thalweg in the directory that holds it"
             ) from None
         raise AppImportError(f"importing {module_name!r} raised {type(error).__name__}: {error}") from error
+    return module, attribute
+
+
+def load_app(reference: str) -> Topology:
+    from thalweg.dsl import Topology
+
+    module, attribute = import_module_of(reference, "APP")
+    module_name = module.__name__
     app = getattr(module, attribute, None)
     if isinstance(app, Topology):
         return app

@@ -28,6 +28,7 @@ from thalweg.cli.options import AppFirstCommand, app_argument, connection_option
 from thalweg.cli.progress import progress_bar
 from thalweg.cli.user_topics import find_topic, json_line, partitions_of
 from thalweg.core.errors import RefusedError, ThalwegError
+from thalweg.core.serdes import not_null
 from thalweg.dsl import Topology
 from thalweg.dsl.topology import plan_of
 from thalweg.operators.plan import Plan
@@ -78,8 +79,8 @@ def _delimiter(ctx: click.Context, param: click.Parameter, text: str | None) -> 
 def command(app: Topology, topic: str, file: IO[bytes], dry_run: bool, connection: Connection, **layout: Any) -> None:
     """Loads a file into a topic, as the topic's type.
 
-    FILE holds JSON Lines, a JSON array, CSV or lines of text, and may be gzipped. Without it, standard input is
-    read to its end. The whole file is checked first and then sent in one transaction, so a bad file sends nothing.
+    FILE holds JSON Lines, a JSON array, CSV, lines of text or Avro, and may be gzipped. Without it, standard input
+    is read to its end. The whole file is checked first and then sent in one transaction, so a bad file sends nothing.
 
     \b
     Examples:
@@ -90,7 +91,8 @@ def command(app: Topology, topic: str, file: IO[bytes], dry_run: bool, connectio
     target = find_topic(plan, topic)
     note = partial(click.echo, err=True)
     key_type = type_behind(target.key, f"the key of {topic!r}") if layout["key"] else bytes
-    loader = Loader(key_type, type_behind(target.value, f"the value of {topic!r}"), Layout(**layout), note)
+    value_type = type_behind(target.value, f"the value of {topic!r}")
+    loader = Loader(key_type, value_type, Layout(**layout), note, not_null(target.value))
     name = getattr(file, "name", "<stdin>")
     if not layout["key"] and _needs_keys(plan, topic):
         note(f"Warning: the app works on {topic!r} by key, and drops records that have none. Give --key FIELD.")

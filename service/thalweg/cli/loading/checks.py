@@ -5,36 +5,52 @@ from __future__ import annotations
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, get_type_hints
 
 from msgspec import inspect as types
 
 from thalweg.broker.errors import RejectedError
 from thalweg.broker.interface import Broker
-from thalweg.cli.loading.convert import shape_of
+from thalweg.cli.loading.convert import BuiltBy, shape_of
 from thalweg.cli.loading.loader import Entry
 from thalweg.cli.loading.rows import MAX_RECORD, LoadError
 from thalweg.cli.user_topics import UserTopic
+from thalweg.core.avro import Avro
 from thalweg.core.codec import Codec, Serde
 from thalweg.core.errors import RefusedError, ThalwegError
 from thalweg.core.policies import Fail
 from thalweg.core.serdes import UserCodec, not_null, type_of
 from thalweg.core.time import HOUR, epoch_millis, format_time
+from thalweg.faust.serde import FaustSerde, from_payload, is_model
 
 
 def type_behind(codec: Codec[Any], what: str) -> Any:
     """The type to convert a file's values to. For a user's own serde, it is what `decode` says it returns."""
     codec = not_null(codec)
-    found = type_of(codec)
+    found = codec.of if isinstance(codec, Avro | FaustSerde) else type_of(codec)
+    if is_model(found):
+        return BuiltBy(partial(_model, found))
     with suppress(NameError, TypeError):
         if isinstance(codec, UserCodec):
             found = get_type_hints(codec.serde.decode).get("return")
         if found is not None and not isinstance(shape_of(found), types.CustomType):
             return found
+    if isinstance(codec, Avro):  # Such as a union of dataclasses, which only the schema tells apart.
+        from thalweg.core.avro.parsing import from_json
+
+        return BuiltBy(partial(from_json, codec))
     raise RefusedError(
         f"{what} has a serde whose type cannot be built from a file; "
         "annotate its decode() as returning a dataclass or a plain type, or use a Kafka producer"
     )
+
+
+def _model(model: Any, data: object) -> object:
+    try:
+        return from_payload(data, model)
+    except Exception as error:
+        raise ValueError(f"it is not a {model.__name__}: {error}") from None
 
 
 @dataclass(frozen=True)

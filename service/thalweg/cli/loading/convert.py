@@ -7,6 +7,7 @@ import json
 import math
 import re
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from typing import Any, Final, TypeAlias
@@ -37,8 +38,15 @@ def find_field(row: Mapping[str, object], name: str) -> str | None:
     return found[0] if found else None
 
 
+@dataclass(frozen=True)
+class BuiltBy:
+    """Stands for a type that msgspec cannot build. The function takes plain JSON data, and raises ValueError."""
+
+    build: Callable[[object], object]
+
+
 def shape_of(annotation: object) -> types.Type:
-    return _bare(types.type_info(annotation))
+    return types.AnyType() if isinstance(annotation, BuiltBy) else _bare(types.type_info(annotation))
 
 
 def _bare(shape: types.Type) -> types.Type:
@@ -57,6 +65,8 @@ class Converter:
         def convert(value: object) -> object:
             if annotation is bytes:
                 return _raw(value)
+            if isinstance(annotation, BuiltBy):
+                return annotation.build(_plain(value))
             try:
                 return msgspec.convert(self._fit(value, shape), annotation, str_keys=True)
             except msgspec.ValidationError as error:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from pathlib import PurePath
 from typing import IO, Final, NamedTuple
 
+from thalweg.cli.loading.avro_file import read_avro
 from thalweg.cli.loading.delimited import read_csv
 from thalweg.cli.loading.json_text import read_json, read_json_lines
 from thalweg.cli.loading.rows import LoadError, Row, Upload
@@ -27,6 +28,7 @@ FORMATS: Final = {
     "json": Format(read_json, (".json",)),
     "csv": Format(read_csv, (".csv", ".tsv")),
     "text": Format(read_text),
+    "avro": Format(read_avro, (".avro",), b"Obj\x01"),
 }
 
 _HEAD: Final = 4096
@@ -39,13 +41,18 @@ class _Rewound(io.RawIOBase):
         self.head = rest.read(_HEAD)
         self._unread = io.BytesIO(self.head)
         self._rest = rest
+        self._position = 0
 
     def readable(self) -> bool:
         return True
 
+    def tell(self) -> int:
+        return self._position
+
     def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
         data = self._unread.read(len(buffer)) or self._rest.read(len(buffer))
         buffer[: len(data)] = data
+        self._position += len(data)
         return len(data)
 
 

@@ -14,6 +14,7 @@ from thalweg.cli.loading.convert import ArrayType, Converter, RecordType, find_f
 from thalweg.cli.loading.formats import FORMATS, encoding_of, format_of, unzipped
 from thalweg.cli.loading.rows import BadValueError, LoadError, Upload, fold, quoted
 from thalweg.cli.loading.spelling import Spelling
+from thalweg.core.avro import Avro
 from thalweg.core.errors import ThalwegError
 
 
@@ -42,7 +43,9 @@ class Entry(NamedTuple):
 class Loader:
     """Reads one file as keys and values of the given types."""
 
-    def __init__(self, key_type: Any, value_type: Any, layout: Layout, note: Callable[[str], None]) -> None:
+    def __init__(
+        self, key_type: Any, value_type: Any, layout: Layout, note: Callable[[str], None], serde: object = None
+    ) -> None:
         self._layout = layout
         self._note = note
         self._spelling = Spelling(layout.decimal, layout.timezone, layout.time_format)
@@ -55,6 +58,7 @@ class Loader:
         options = self._shape.types if isinstance(self._shape, types.UnionType) else (self._shape,)
         self._fields = [option.fields for option in options if isinstance(option, RecordType) and not layout.value]
         self._whole_rows = any(isinstance(option, RecordType | types.DictType | types.AnyType) for option in options)
+        self._avro = serde if isinstance(serde, Avro) and self._whole_rows and not layout.value else None
         self._tags = [option.tag_field for option in options if isinstance(option, types.StructType)]
 
     def entries(self, file: IO[bytes], name: str) -> Iterator[Entry]:
@@ -69,6 +73,7 @@ class Loader:
                 of_arrays=isinstance(self._shape, ArrayType) and not self._named,
                 note=self._note,
                 on_semicolons=self._spelling.doubt_the_point,
+                avro=self._avro,
             )
             of_text = not (self._named or self._whole_rows or upload.of_arrays)
             form = FORMATS.get(self._layout.format or "") or format_of(name, head, upload, of_text=of_text)
@@ -76,7 +81,7 @@ class Loader:
                 if number == 0:
                     self._note_unused(row.data, upload)
                 try:
-                    yield Entry(*self._parts(row.data), row.place)
+                    yield Entry(*self._parts(row.data, row.resolved), row.place)
                 except BadValueError as error:
                     where = f" ({quoted('.'.join(error.path))})" if error.path else ""
                     own = error.path and isinstance(row.data, dict) and find_field(row.data, error.path[0])
@@ -98,13 +103,15 @@ class Loader:
             if unused := [name for name in row if fold(name) not in used]:
                 self._note(f"Left out, as the topic's type has no such field: {quoted(unused)}.")
 
-    def _parts(self, row: object) -> tuple[object, object, int | None]:
+    def _parts(self, row: object, resolved: object) -> tuple[object, object, int | None]:
         layout = self._layout
         key = _pick(row, layout.key, self._key) if layout.key else None
         timestamp = _pick(row, layout.timestamp, self._time) if layout.timestamp else None
         if layout.timestamp and not isinstance(timestamp, int):
             raise BadValueError("the timestamp is missing", layout.timestamp)
-        if layout.value:
+        if resolved is not None:
+            value = resolved
+        elif layout.value:
             value = _pick(row, layout.value, self._value)
         elif isinstance(row, dict) and not self._whole_rows:
             value = _pick(row, self._only_other_field(row), self._value)

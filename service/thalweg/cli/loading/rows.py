@@ -7,8 +7,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from io import BufferedReader
-from typing import Final, NamedTuple
+from typing import Any, Final, NamedTuple
 
+from thalweg.core.avro import Avro
 from thalweg.core.errors import ThalwegError
 
 MAX_RECORD: Final = 8 * 2**20
@@ -39,6 +40,8 @@ class Row(NamedTuple):
     data: object
     place: Callable[[str | None], str]
     """Where the row is, or the field of that name, as "line 3, column 2". Valid until the next row is read."""
+    resolved: object = None
+    """The row as the topic's own value, if the file's schema says how to make that."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,8 @@ class Upload:
     """Tells the user about something that was passed over."""
     on_semicolons: Callable[[], None]
     """To be called if they separate the columns, since such files often have decimal commas."""
+    avro: Avro[Any] | None = None
+    """The topic's serde, if it is Avro and takes whole rows."""
 
 
 @lru_cache(maxsize=4096)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping
-from typing import IO, Any, TypeVar
+from collections.abc import Mapping
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -64,19 +64,6 @@ class Avro(Codec[T]):
             raise RefusedError(f"the {place.part}s of topic {place.topic!r} are Avro; give --schema-registry URL")
         subject = self._subject or f"{place.topic}-{place.part}"
         return Wire(self._shape, self._text, self._to_datum, place.registry, subject)
-
-    def from_json(self, data: object, *, strict: bool = True) -> T:
-        """The value that parsed JSON spells, or without `strict` a row of CSV. Raises ValueError."""
-        from thalweg.core.avro.parsing import from_json
-
-        value: T = from_json(self._shape, data, strict=strict)
-        return value
-
-    def from_container(self, file: IO[bytes]) -> Iterator[T]:
-        """The values in a container file, resolved from its schema to this one. Raises `BadRecordError`."""
-        from thalweg.core.avro.container import read_container
-
-        return read_container(file, self._shape)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Avro) and (self.of, self._identity) == (other.of, other._identity)

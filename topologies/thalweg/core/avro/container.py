@@ -7,21 +7,27 @@ from typing import IO, Any
 
 import fastavro
 
+from thalweg.core.avro.codec import Avro
 from thalweg.core.avro.schemas import parse
-from thalweg.core.avro.shapes import Shape
 from thalweg.core.avro.wire import value_reader
 from thalweg.core.errors import BadRecordError
 
 
-def read_container(file: IO[bytes], shape: Shape) -> Iterator[Any]:
-    """Raises `BadRecordError` where the file is damaged, or a record cannot be resolved to the shape."""
+def read_container(file: IO[bytes], codec: Avro[Any] | None) -> Iterator[tuple[Any, Any]]:
+    """Each record as plain data, and, given a codec, as resolved to its type. Raises `BadRecordError`."""
     try:
         blocks: Any = fastavro.block_reader(file)
-        read = value_reader(parse(blocks.metadata["avro.schema"]), shape)
+        schema = fastavro.parse_schema(blocks.writer_schema)
+        resolve = value_reader(parse(blocks.metadata["avro.schema"]), codec._shape) if codec else None
         for block in blocks:
+            stream = block.bytes_
             for _ in range(block.num_records):
-                yield read(block.bytes_)
+                start = stream.tell()
+                plain = fastavro.schemaless_reader(stream, schema)
+                if resolve:
+                    stream.seek(start)
+                yield plain, resolve(stream) if resolve else None
     except (BadRecordError, OSError):
         raise
     except Exception as error:
-        raise BadRecordError(f"it is not a whole Avro container file: {str(error) or 'it ends early'}") from None
+        raise BadRecordError(f"this is not a whole Avro container file ({str(error) or 'it ends early'})") from None

@@ -1,4 +1,4 @@
-"""From plain JSON, or a row of CSV, to the user's value. For loading files: it is not on the hot path."""
+"""From plain JSON, or a row of CSV, to the user's value. For files of a type that msgspec cannot build."""
 
 from __future__ import annotations
 
@@ -6,22 +6,28 @@ from typing import Any
 
 import msgspec
 
+from thalweg.core.avro.codec import Avro
 from thalweg.core.avro.reading import reader
 from thalweg.core.avro.schemas import default_datum, spell
 from thalweg.core.avro.shapes import ITEM, Shape
 
 
-def from_json(shape: Shape, data: Any, *, strict: bool) -> Any:
-    """Raises ValueError. Unless `strict`, text may stand for a number, a boolean or null."""
+def from_json(codec: Avro[Any], data: object) -> object:
+    """Raises ValueError."""
+    return _value(codec._shape, data, strict=False)
+
+
+def _value(shape: Shape, data: Any, strict: bool) -> Any:
+    """Unless `strict`, text may stand for a number, a boolean or null."""
     kind = shape.schema.type
     if kind == "union":
         return _union(shape, data, strict)
     if kind == "record" and isinstance(data, dict):
         return shape.cls(**{shape.attributes[f.name]: _field(shape, f, data, strict) for f in shape.schema.fields})
     if kind == "array" and isinstance(data, list):
-        return shape.cls(from_json(shape.parts[ITEM], item, strict=strict) for item in data)
+        return shape.cls(_value(shape.parts[ITEM], item, strict) for item in data)
     if kind == "map" and isinstance(data, dict):
-        return {key: from_json(shape.parts[ITEM], item, strict=strict) for key, item in data.items()}
+        return {key: _value(shape.parts[ITEM], item, strict) for key, item in data.items()}
     if kind in ("record", "array", "map"):
         raise ValueError(f"{data!r:.80} is not {spell(shape.schema)}")
     if isinstance(data, str) and data in shape.members:
@@ -41,7 +47,7 @@ def _field(record: Shape, field: Any, data: dict[str, Any], strict: bool) -> Any
             raise ValueError(f"the field {field.name!r} is missing")
         return reader(shape)(default_datum(field.type, field.default))
     try:
-        return from_json(shape, data[field.name], strict=strict)
+        return _value(shape, data[field.name], strict)
     except ValueError as error:
         raise ValueError(f"{field.name}: {error}") from None
 
@@ -54,7 +60,7 @@ def _union(shape: Shape, data: Any, strict: bool) -> Any:
     for strictly in dict.fromkeys((True, strict)):
         for part in nearest_first:
             try:
-                return from_json(part, data, strict=strictly)
+                return _value(part, data, strictly)
             except ValueError as error:
                 reasons += [str(error)] if part.schema.type != "null" else []
     raise ValueError(f"{data!r:.80} is none of {spell(shape.schema)}" + (f" ({reasons[0]})" if reasons else ""))

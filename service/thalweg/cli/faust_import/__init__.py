@@ -1,0 +1,1 @@
+"""What `thalweg import-faust` reads, checks and makes of a Faust app. Nothing here writes to Kafka."""

@@ -1,0 +1,100 @@
+"""Where Faust stopped reading, and whether it left records between its own steps."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from contextlib import closing
+
+from thalweg.broker.interface import Broker, Partition
+from thalweg.cli.faust_import.faust_app import FaustApp
+from thalweg.cli.faust_import.findings import Findings, counted
+from thalweg.core.errors import RefusedError
+from thalweg.operators.operator import MAIN
+from thalweg.operators.plan import Edge, Plan
+from thalweg.runtime.logs import read_range
+
+
+def refuse_if_running(broker: Broker, faust: FaustApp) -> None:
+    if members := broker.members(faust.group):
+        raise RefusedError(
+            f"the Faust app {faust.group!r} still has {counted(len(members), 'worker')}. Stop every one with SIGTERM, "
+            "so that it commits, and try again"
+        )
+
+
+class FaustOffsets:
+    """What Faust's consumer group has committed, in every topic."""
+
+    def __init__(self, broker: Broker, faust: FaustApp) -> None:
+        self._broker, self._faust = broker, faust
+        names = {name for name in broker.topic_names() if not name.startswith("__")} - set(faust.changelogs.values())
+        self._partitions = {
+            name: [Partition(name, number) for number in range(info.partitions)]
+            for name, info in broker.topics(names).items()
+        }
+        self._committed = self._read()
+        self._read_topics = {partition.topic for partition in self._committed} | {
+            name for name in self._partitions if name in faust.agent_topics or faust.repartitions_through(name)
+        }
+
+    def moved(self) -> bool:
+        return self._read() != self._committed
+
+    def take_over(self, plan: Plan, imported: Collection[str], findings: Findings) -> dict[Partition, int]:
+        """The offsets at which the plan's sources go on. `imported` names the stores that get Faust's state."""
+        offsets: dict[Partition, int] = {}
+        for step, source in plan.sources.items():
+            topic, readers = source.topic, [reader for reader, _ in plan.readers.get(Edge(step, MAIN), ())]
+            if topic not in self._read_topics:
+                findings.notes.append(f"Faust did not read {topic!r}, so it is read from its {source.start} record")
+            elif readers and all(reader.kind == "table" and reader.name not in imported for reader in readers):
+                findings.notes.append(f"{topic!r} fills a table that is not imported, so it is read from the start")
+            else:
+                offsets |= self._resume(topic, bool(imported), findings)
+        return offsets
+
+    def check_drained(self, plan: Plan, skipped: Collection[str], findings: Findings) -> None:
+        for topic in sorted(self._read_topics - {source.topic for source in plan.sources.values()}):
+            starts, ends = self._bounds(topic)
+            positions = {each: max(start, self._committed.get(each, start)) for each, start in starts.items()}
+            # Offsets alone cannot tell, since a transaction's marker takes one too.
+            if not self._has_records(positions, ends):
+                continue
+            unread = sum(ends.values()) - sum(positions.values())
+            fact = f"Faust left up to {counted(unread, 'record')} unread in {topic!r}, which this app does not read"
+            if topic in skipped:
+                findings.notes.append(fact)
+            else:
+                findings.problems.append(f"{fact}. Pause its producers and let Faust catch up, or give --skip {topic}")
+
+    def _resume(self, topic: str, has_state: bool, findings: Findings) -> dict[Partition, int]:
+        starts, ends = self._bounds(topic)
+        offsets = {each: self._committed.get(each, start) for each, start in starts.items()}
+        unknown = [each.number for each in starts if each not in self._committed and starts[each] < ends[each]]
+        forgotten = has_state and not any(each in self._committed for each in starts)
+        if unknown and (forgotten or self._faust.starts_at_latest):
+            findings.problems.append(
+                f"Faust's group has no offset in partitions {unknown} of {topic!r}, so what it has counted cannot be "
+                "told (Kafka forgets offsets after a week). Run Faust until it has committed there"
+            )
+        elif unknown:
+            findings.notes.append(f"Faust committed nothing in partitions {unknown} of {topic!r}; they are read whole")
+        if outside := [each.number for each, offset in offsets.items() if not starts[each] <= offset <= ends[each]]:
+            findings.problems.append(
+                f"in partitions {outside} of {topic!r}, Faust's offset is outside the log, so records that it never "
+                "read are gone. Run Faust until it has committed there"
+            )
+        behind = sum(ends.values()) - sum(offsets.values())
+        findings.actions.append(f"topic {topic!r}: goes on from Faust's offsets, {behind:,} before the end")
+        return offsets
+
+    def _has_records(self, starts: Mapping[Partition, int], ends: Mapping[Partition, int]) -> bool:
+        with closing(read_range(self._broker, starts, ends)) as fetched:  # type: ignore[type-var]
+            return next(fetched, None) is not None
+
+    def _bounds(self, topic: str) -> tuple[dict[Partition, int], dict[Partition, int]]:
+        return self._broker.start_offsets(self._partitions[topic]), self._broker.end_offsets(self._partitions[topic])
+
+    def _read(self) -> dict[Partition, int]:
+        everywhere = [partition for partitions in self._partitions.values() for partition in partitions]
+        return {each: found.offset for each, found in self._broker.committed(self._faust.group, everywhere).items()}
