@@ -7,7 +7,7 @@ from thalweg.core.policies import DeadLetter, Fail, Skip
 from thalweg.core.serdes import Format, Json
 from thalweg.core.time import Time
 from thalweg.core.values import Origin, Record, Stats, Windowed
-from thalweg.dsl.durations import days, hours, milliseconds, minutes, seconds
+from thalweg.dsl.durations import Ttl, days, hours, milliseconds, minutes, seconds
 from thalweg.dsl.groups import Groups
 from thalweg.dsl.joins import AsOf, Near
 from thalweg.dsl.patterns import Matches, Pattern
@@ -61,6 +61,7 @@ __all__ = [
     "Topic",
     "Topology",
     "TopologyError",
+    "Ttl",
     "Tumbling",
     "ValueState",
     "Windowed",

@@ -1,6 +1,10 @@
 """Short ways to write a `timedelta`."""
 
 from datetime import timedelta
+from typing import TypeAlias
+
+Ttl: TypeAlias = timedelta
+"""How long state lives after its last write, in its source's kind of time."""
 
 
 def milliseconds(count: float) -> timedelta:

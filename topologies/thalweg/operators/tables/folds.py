@@ -10,6 +10,7 @@ import msgspec
 
 from thalweg.core.codec import Codec
 from thalweg.core.errors import BadRecordError
+from thalweg.core.serdes import copier
 from thalweg.core.typed import PackCodec
 from thalweg.core.verify import verified
 from thalweg.operators import sums
@@ -119,11 +120,10 @@ class Aggregate(Fold):
     ) -> None:
         super().__init__(verified(codec).encode, codec.decode)
         self._initial, self._add, self._subtract = initial, add, subtract
+        self._copy = copier(codec)
 
     def add(self, state: Any, value: Any) -> Any:
-        if (state := self._add(self._initial() if state is None else state, value)) is None:
-            raise _returned_none("add")
-        return state
+        return self._own(self._add(self._initial() if state is None else state, value), value)
 
     def subtract(self, state: Any, value: Any) -> Any:
         if self._subtract is None or (state := self._subtract(state, value)) is None:
@@ -134,9 +134,14 @@ class Aggregate(Fold):
         add = self._add
         states.update({key: self._initial() for key, state in states.items() if state is None})
         for key, value in zip(keys, values, strict=True):
-            states[key] = state = add(states[key], value)
-            if state is None:
-                raise _returned_none("add")
+            state = add(states[key], value)
+            states[key] = self._own(state, value) if state is None or state is value else state
+
+    def _own(self, state: Any, value: Any) -> Any:
+        """If `add` returned the record's value, the next `add` could change what other branches still hold."""
+        if state is None:
+            raise _returned_none("add")
+        return self._copy(state) if state is value and self._copy is not None else state
 
 
 class Retracting(Fold):
