@@ -3,7 +3,8 @@
 import pytest
 
 from tests.time.apps import IN, LAST_YEAR, LATE, MINUTE, NOW, OUT, counting, counts, send
-from thalweg.dsl import Session, Topology, Windowed, days, hours, minutes, seconds
+from thalweg.broker.interface import Records
+from thalweg.dsl import Session, Topology, Tumbling, Windowed, days, hours, minutes, seconds
 from thalweg.testing import Driver
 
 
@@ -154,4 +155,35 @@ def test_processing_time_goes_by_the_clock_alone_and_nothing_is_late():
         send(driver, 0, LAST_YEAR)
         driver.advance_clock(minutes(1))
         assert counts(driver) == [("tea", NOW + MINUTE, 1)]
+        assert driver.read(LATE) == []
+
+
+def test_a_partition_behind_an_open_transaction_is_not_idle():
+    with Driver(counting(), now=NOW) as driver:
+        producer = driver._broker.writer(2**20, "slow-producer", timeout=600.0)
+        producer.begin()
+        producer.send(IN.name, Records([b"key"], [b"tea"], [NOW - MINUTE], None), 1)
+        producer.flush()
+        send(driver, 0, NOW - MINUTE)
+        keep_busy(driver, 0, NOW, 30)
+        assert counts(driver) == []
+        producer.commit()
+        send(driver, 1, NOW, "jam")
+        assert counts(driver) == [("tea", NOW - MINUTE, 2)]
+
+
+def test_idle_time_reaches_a_window_after_a_window_with_nothing_late():
+    app = Topology("app")
+    each = app.stream(IN, advance_when_idle=True).group_by(str, key=str, name="by-value").window(Tumbling(minutes(1)))
+    together = each.count(name="each").group_by(lambda _: "all", key=str, name="together")
+    total = together.window(Tumbling(minutes(1))).sum(lambda window: window.value, name="total")
+    total.to(OUT)
+    total.late.map(str).to(LATE)
+    with Driver(app, partitions=3, now=NOW) as driver:
+        for number in range(6):
+            send(driver, number % 3, NOW + number * 1_000, f"value-{number}")
+            driver.advance_clock(seconds(3))
+        for _ in range(12):
+            driver.advance_clock(seconds(7))
+        assert counts(driver) == [("all", NOW, 6)]
         assert driver.read(LATE) == []

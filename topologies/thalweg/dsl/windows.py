@@ -22,7 +22,7 @@ from thalweg.dsl.window_kinds import Count, Hopping, Session, Sliding, Tumbling,
 from thalweg.operators.operator import LATE, Operator, StepContext
 from thalweg.operators.plan import StoreSpec
 from thalweg.operators.windows.base import WindowSpec
-from thalweg.operators.windows.collect import CollectFold
+from thalweg.operators.windows.collect import CollectByArrival, CollectByTime
 from thalweg.operators.windows.count import CountWindows
 from thalweg.operators.windows.fixed import FixedWindows
 from thalweg.operators.windows.fold import Fold
@@ -93,7 +93,7 @@ class Windows(Generic[K, V]):
     def collect(self, *, name: str) -> Results[K, list[V], V]:
         """All the values, by timestamp and then by origin. Those of a `Count` window are as they arrived."""
         values = not_null(self._flow.need_value(label("window-collect", name)))
-        fold = partial(CollectFold, store=name, values=values, by_arrival=isinstance(self._kind, Count))
+        fold = partial(CollectByArrival if isinstance(self._kind, Count) else CollectByTime, store=name, values=values)
         return self._add("collect", name, fold, list_of(values), holds={"value": values})
 
     def top(self, n: int, *, by: Callable[[V], N], name: str) -> Results[K, list[V], V]:

@@ -28,7 +28,6 @@ from thalweg.operators.windows.grid import Grid
 
 ACCUMULATORS: Final = 0
 CURSOR: Final = 1
-_CURSOR: Final = CURSOR
 _SHORTEST_PAGE: Final = 32
 """Reading fewer entries of a pane than this would spend most of the time on seeks."""
 

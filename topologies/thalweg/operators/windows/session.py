@@ -124,6 +124,9 @@ class SessionWindows(WindowOperator):
         newest = self._newest.get(key)
         if newest is None or newest[0] <= time:
             return newest
+        # It is nearly always the one just before, and a look-up is far cheaper than a scan.
+        if (previous := self._older.get(_slot(key, newest[2]))) is not None and previous[0] <= time:
+            return previous
         return next((session for session in self._older_from(key, time, 1) if session[0] <= time), None)
 
     def _older_from(self, key: bytes, time: int, limit: int) -> list[Headed]:
