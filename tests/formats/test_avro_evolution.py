@@ -94,6 +94,12 @@ def test_an_upgrade_that_would_misread_state_is_reported(old, new):
     assert upgrade_problems(untyped(old).describe(), untyped(new).describe())
 
 
+def test_a_topic_can_follow_more_changes_than_a_store():
+    old, new = untyped(box("string")).describe(), untyped(box("bytes")).describe()
+    assert upgrade_problems(old, new, stored=False) == []
+    assert upgrade_problems(old, untyped(box("int")).describe(), stored=False)
+
+
 def test_a_new_field_needs_a_default_even_if_its_enum_has_one():
     new = record("Box", item="int", kind=enum("E", "A", default="A"))
     assert upgrade_problems(untyped(box("int")).describe(), untyped(new).describe())

@@ -4,12 +4,13 @@ import json
 import random
 from collections import Counter
 from dataclasses import dataclass, field
+from unittest.mock import Mock
 
 import faust
 import pytest
 
 from thalweg.broker.errors import UnavailableError
-from thalweg.broker.interface import GroupOffset, NewTopic, Partition, Records
+from thalweg.broker.interface import GroupOffset, NewTopic, Partition, Records, Seat
 from thalweg.broker.partitioner import partition_for
 from thalweg.cli.faust_import.faust_app import FaustApp
 from thalweg.cli.faust_import.survey import Choices, Survey
@@ -171,6 +172,10 @@ def test_faust_must_stay_stopped(counting):
     counting.log("alice", 1)
     with pytest.raises(RefusedError, match="changed while they were read"):
         survey.refuse_if_stale()
+    worker = counting.broker.join(Seat("old", "clicks", "faust", 10, 300), Mock())
+    worker.poll()
+    with pytest.raises(RefusedError, match="still has 1 worker"):
+        counting.survey()
 
 
 def test_the_names_must_differ():

@@ -6,6 +6,7 @@ from pathlib import Path
 from tests.support.commands import Commands
 
 FAUST_PROGRAM = (sys.executable, "-m", "faust")
+QUICK_SETTINGS = "web_enabled=False, broker_commit_interval=0.3, stream_recovery_delay=0.2"
 
 
 def faust_header(app_id, address, partitions):
@@ -13,16 +14,7 @@ def faust_header(app_id, address, partitions):
     return f"""
 import faust
 
-app = faust.App(
-    {app_id!r},
-    broker="kafka://{address}",
-    store="memory://",
-    web_enabled=False,
-    topic_partitions={partitions},
-    broker_commit_interval=0.3,
-    stream_recovery_delay=0.2,
-    table_cleanup_interval=3600,
-)
+app = faust.App({app_id!r}, broker="kafka://{address}", topic_partitions={partitions}, {QUICK_SETTINGS})
 """
 
 

@@ -75,14 +75,17 @@ class Avro(Codec[T]):
         return f"Avro({getattr(self.of, '__name__', self.of)})"
 
 
-def upgrade_problems(old: Mapping[str, Any], new: Mapping[str, Any], *, key: bool = False) -> list[str]:
+def upgrade_problems(
+    old: Mapping[str, Any], new: Mapping[str, Any], *, key: bool = False, stored: bool = True
+) -> list[str]:
     """Why what was stored under `old` would be misread under `new`; empty if it would not.
 
     Both are what `Avro.describe` gave. A value's schema may evolve. A key's may not: it is found by its bytes.
+    Without `stored`, it judges the values of a topic, which name their schema and so can follow more changes.
     """
     require_extra("avro", "Avro", "avro", "fastavro")
     from thalweg.core.avro.schemas import parse
     from thalweg.core.avro.upgrades import key_problems, value_problems
 
-    judge = key_problems if key else value_problems
-    return judge(parse(json.dumps(old["schema"])), parse(json.dumps(new["schema"])))
+    before, after = (parse(json.dumps(described["schema"])) for described in (old, new))
+    return key_problems(before, after) if key else value_problems(before, after, stored=stored)

@@ -10,7 +10,7 @@ from thalweg.core.avro.layout import Layout
 from thalweg.core.avro.schemas import Schema, logical_type, name_of
 
 
-def value_problems(old: Schema, new: Schema) -> list[str]:
+def value_problems(old: Schema, new: Schema, *, stored: bool) -> list[str]:
     problems = []
     verdict = ReaderWriterCompatibilityChecker().get_compatibility(new, old)  # type: ignore[no-untyped-call]
     if verdict.compatibility is SchemaCompatibilityType.incompatible:
@@ -18,10 +18,8 @@ def value_problems(old: Schema, new: Schema) -> list[str]:
         problems.append(f"the new Avro schema cannot read the old ({kinds}): {'; '.join(sorted(verdict.messages))}")
     # The checker knows neither logical types nor our stored form.
     layout = Layout(old, new)
-    return problems or [
-        *layout.clashes,
-        *(f"{change}, which stored values cannot follow" for change in layout.reshaped),
-    ]
+    reshaped = [f"{change}, which stored values cannot follow" for change in layout.reshaped] if stored else []
+    return problems or [*layout.clashes, *reshaped]
 
 
 def key_problems(old: Schema, new: Schema) -> list[str]:
