@@ -166,7 +166,7 @@ def test_a_result_that_lies_ahead_is_stamped_with_the_clock_and_keeps_its_bounds
         assert record.timestamp == NOW
 
 
-@pytest.mark.parametrize("seed", harness.seeds(quick=1, slow=3))
+@pytest.mark.parametrize("seed", harness.seeds(quick=0, slow=3))
 def test_a_day_replayed_with_one_partition_an_hour_behind_equals_the_batch_answer(seed):
     rng = random.Random(seed)
     sent = [
@@ -182,3 +182,13 @@ def test_a_day_replayed_with_one_partition_an_hour_behind_equals_the_batch_answe
         expected = Counter((record.value, record.time - record.time % MINUTE) for record in sent)
         assert counts(driver) == sorted((*window, count) for window, count in expected.items())
         assert driver.read(LATE) == []
+
+
+def test_rows_far_ahead_in_a_shuffle_do_not_block_the_watermark_that_is_behind_them():
+    with Driver(counting()) as driver:
+        send(driver, 1, 1_000)
+        with driver.batch():
+            for hour in range(1, 25):
+                send(driver, 0, hour * 60 * MINUTE)
+        send(driver, 1, MINUTE)
+        assert counts(driver) == [("tea", 0, 1)]

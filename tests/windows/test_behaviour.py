@@ -256,3 +256,28 @@ def test_a_serde_of_the_users_own_serves_for_values_and_accumulators():
         driver.finish()
         assert driver.read(OUT) == [("a", Windowed(100, 101, 271))]
         assert driver.read(LATE) == [("all", 255), ("all", 16)]
+
+
+@pytest.mark.parametrize(
+    ("merge", "message"), [(lambda a, b: 1 / 0, "ZeroDivisionError"), (list.extend, "`merge` returned None")]
+)
+def test_a_failed_merge_is_never_skipped(merge, message):
+    app = Topology("app")
+    windows = app.stream(IN, on_error=Skip()).window(Hopping(ms(10), ms(5)))
+    windows.aggregate(list[int], append_but_not_two, merge=merge, name="w")
+    with Driver(app) as driver:
+        driver.send(IN, "a", 1, timestamp=100)
+        driver.send(IN, "a", 1, timestamp=105)
+        with pytest.raises(RecordError, match=f"window-aggregate 'w'.*{message}"):
+            driver.advance_watermark(110)
+
+
+def test_nulls_and_late_records_are_counted_by_reason():
+    topic = IN.with_tombstones()
+    app = Topology("app")
+    app.stream(topic).window(TEN).count(name="w")
+    with Driver(app, partitions=1) as driver:
+        for key, value, time in [("", 0, 200), (None, 1, 200), ("a", None, 200), ("a", None, 100), ("a", 1, 100)]:
+            driver.send(topic, key, value, timestamp=time)
+        counts = {(what, why): n for (step, what, why), n in driver._worker().stats.counts.items() if step.name == "w"}
+    assert counts == {("in", ""): 5, ("dropped", "null-key"): 1, ("dropped", "null-value"): 2, ("late", ""): 1}

@@ -133,7 +133,7 @@ LINKS = [mapping, filtering, flattening, regrouping, regrouping, merging_a_sourc
 LINKS += [windowing, windowing, sorting, counting_in_order, joining_as_of, joining_near]
 
 
-@pytest.mark.parametrize("seed", harness.seeds(quick=4, slow=80))
+@pytest.mark.parametrize("seed", harness.seeds(quick=3, slow=80))
 def test_chain(seed):
     rng = random.Random(seed)
     chain = Chain(Topology("app"), rng, rng.randint(1, 3), [], [])

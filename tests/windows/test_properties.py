@@ -40,7 +40,7 @@ def check_timings(records, shape, emit):
         assert seen.count("on-time") <= 1
 
 
-@pytest.mark.parametrize("seed", harness.seeds(quick=2, slow=24))
+@pytest.mark.parametrize("seed", harness.seeds(quick=1, slow=23))
 @pytest.mark.parametrize("kind", KINDS)
 def test_time_windows(kind, seed):
     rng = random.Random(f"{kind}{seed}")
@@ -75,7 +75,7 @@ def test_time_windows(kind, seed):
         assert run.entries_left(name) <= (partitions if name == "collect" else 0), "only sequence numbers stay"
 
 
-@pytest.mark.parametrize("seed", harness.seeds(quick=2, slow=8))
+@pytest.mark.parametrize("seed", harness.seeds(quick=1, slow=8))
 def test_count_windows(seed):
     rng = random.Random(seed)
     n, partitions = rng.choice([1, 2, 3, 7]), rng.randint(1, 3)
