@@ -39,6 +39,21 @@ def test_calls_overlap_up_to_the_limit_and_results_keep_their_order():
     assert finished != sorted(finished)
 
 
+def test_a_fork_further_on_does_not_stop_calls_overlapping():
+    barrier = asyncio.Barrier(3)
+
+    async def call(n):
+        await barrier.wait()
+        return n
+
+    app = Topology("app")
+    odd, even = app.stream(IN).flat_map(range).map_async(call).branch(lambda n: n % 2)
+    odd.merge(even).to(OUT)
+    with Driver(app) as driver:
+        driver.send(IN, "k", 3)
+        assert driver.read(OUT) == [("k", 0), ("k", 1), ("k", 2)]
+
+
 def test_retries_and_then_the_fallback():
     tries = Counter()
 

@@ -58,6 +58,14 @@ def test_a_fork_that_merges_keeps_each_keys_order():
     assert outputs(build, [5]) == [0, -1, 2, -3, 4]
 
 
+def test_a_fork_may_have_keys_with_no_hash():
+    def build(stream):
+        keyed = stream.with_key(lambda n: [n])
+        return keyed.merge(keyed)
+
+    assert outputs(build, [1], sink=Topic("out", key=list[int], value=int)) == [1, 1]
+
+
 def test_flat_map_takes_a_long_iterator_in_chunks():
     made, lead = [], []
 

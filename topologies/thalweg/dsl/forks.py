@@ -6,7 +6,7 @@ could be seen, the plan cuts batches above the fork until no key is twice in one
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from thalweg.dsl.graph import Flow
@@ -27,11 +27,18 @@ def is_entry(edge: Edge) -> bool:
     return isinstance(edge.step.role, Source | Shuffle)
 
 
-def keep_key_order(flow: Flow, others: Iterable[Edge]) -> None:
+def keep_key_order(flow: Flow, others: Sequence[Edge]) -> None:
     """Makes each key's rows reach a step that reads `flow` and `others` as they would one record at a time."""
-    shared = set(upstream(flow.edge)) & {edge for other in others for edge in upstream(other)}
-    # Below `with_key`, keys are objects that may have no hash.
-    flow.graph.forks.update(edge for edge in shared if all(above.step.kind != "with-key" for above in upstream(edge)))
+    ends = [flow.edge, *others]
+    one_arm, other_arms = set(upstream(flow.edge)), {edge for end in ends[1:] for edge in upstream(end)}
+    arms_inputs = (above for edge in one_arm ^ other_arms if not is_entry(edge) for above in edge.step.timed_inputs)
+    flow.graph.forks.update(map(_above_new_keys, one_arm & other_arms & {*ends, *arms_inputs}))
+
+
+def _above_new_keys(edge: Edge) -> Edge:
+    """Below `with_key`, keys are objects that may have no hash, so the cut goes by the keys from before it."""
+    changes = [above.step for above in upstream(edge) if above.step.kind == "with-key"]
+    return _above_new_keys(changes[0].inputs[0]) if changes else edge
 
 
 def with_cuts(steps: Sequence[Step], forks: set[Edge]) -> tuple[Step, ...]:

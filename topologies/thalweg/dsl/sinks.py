@@ -19,5 +19,5 @@ def write(flow: Flow, topic: Sink[Any, Any]) -> None:
 
 
 def refuse_internal(what: str, graph: Graph, topic: str) -> None:
-    if re.fullmatch(rf"{re.escape(graph.app)}\.(slots|manifest|.+\.(changelog|repartition))", topic):
+    if re.fullmatch(rf"{re.escape(graph.app)}\.(slots|progress|manifest|.+\.(changelog|repartition))", topic):
         raise mistake(what, f"{topic!r} has the form of this app's internal topics; use another name")
