@@ -156,6 +156,21 @@ def test_elements_and_timers_expire_at_a_steady_cost():
     assert_flat(cost)
 
 
+def test_taking_the_first_of_a_collection_does_not_read_the_rest():
+    class Taker(Hoarder):
+        def on_record(self, value, ctx):
+            if value:
+                super().on_record(value, ctx)
+            else:
+                ctx.emit((next(iter(ctx.state(self.seen))), ctx.state(self.by_value).popitem()[0]))
+
+    rig = Rig(lambda left, _: left.process(Taker(), name="step"))
+    rig.add([b"a"] * 500, range(1000, 1500))
+    assert rig.cost(lambda _: rig.add([b"a"], [0]))[0] < 20 * 30
+    rig.add([b"a"] * 2, [1, 0])
+    assert [value for _, _, value, _ in rig.results] == [(1000, first) for first in [*range(1000, 1020), 1]]
+
+
 def test_a_pair_of_partners_shares_one_entry():
     rig = Rig(STEPS["near"])
     rig.add([b"a"], [5])

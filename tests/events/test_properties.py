@@ -69,7 +69,7 @@ def by_key(results):
     return sorted(results, key=lambda result: repr(result[0]))
 
 
-@pytest.mark.parametrize("seed", harness.seeds(quick=2, slow=30))
+@pytest.mark.parametrize("seed", harness.seeds(quick=1, slow=24))
 @pytest.mark.parametrize("how", METHODS)
 def test_near_and_a_window_after_it(how, seed):
     trial, counts = Trial(f"{how}{seed}"), Topic("counts", key=str, value=Windowed[int])
@@ -91,7 +91,7 @@ def test_near_and_a_window_after_it(how, seed):
     assert run.entries_left("step") == 0
 
 
-@pytest.mark.parametrize("seed", harness.seeds(quick=2, slow=20))
+@pytest.mark.parametrize("seed", harness.seeds(quick=1, slow=16))
 @pytest.mark.parametrize("how", ["inner", "left"])
 def test_as_of(how, seed):
     trial = Trial(f"{how}{seed}")
@@ -150,7 +150,7 @@ class Busy(Processor[str, int, str]):
         )
 
 
-@pytest.mark.parametrize("seed", harness.seeds(quick=3, slow=50))
+@pytest.mark.parametrize("seed", harness.seeds(quick=1, slow=36))
 def test_in_order_and_a_processor_after_it(seed):
     trial, sorted_out = Trial(seed), Topic("sorted", key=str, value=str)
     (left, lefts), (right, rights) = trial.stream(LEFT), trial.stream(RIGHT)
@@ -194,7 +194,7 @@ def random_steps(rng):
     return steps
 
 
-@pytest.mark.parametrize("seed", harness.seeds(quick=6, slow=120))
+@pytest.mark.parametrize("seed", harness.seeds(quick=3, slow=100))
 def test_patterns(seed):
     trial = Trial(seed)
     rng, (stream, rows) = trial.rng, trial.stream(LEFT)

@@ -4,7 +4,7 @@ Records and versions wait in one `Sorter` (sections 0 and 1), versions first wit
 order as the watermark passes. So the table is only ever read as it stands, with one lookup. The join keeps its own
 copy because only its own watermark says which versions are still needed: the table's topic may be far ahead.
 
-- Section 2 maps a key to `[time, value]`, the version in force at the watermark. A deletion has the value nil.
+- Section 2 maps a key to `[time, value, kept until]`, the version in force at the watermark. A deletion's value is nil.
 - Section 3 has an entry for each version that is to be forgotten: that time, then the key. A deletion is kept for the
   table's `history`, so that a late, older version cannot bring the row back.
 """
@@ -36,7 +36,7 @@ from thalweg.operators.time_queue import TimeQueue
 RECORDS: Final = 0
 VERSIONS: Final = 1
 
-Version: TypeAlias = tuple[int, bytes | None]
+Version: TypeAlias = tuple[int, bytes | None, int | None]
 
 
 @dataclass(frozen=True)
@@ -101,22 +101,23 @@ class AsOfJoin(Operator):
         self._sorter.add([row for row in rows if row[TIME] >= watermark], VERSIONS, rank=0)
 
     def _apply(self, row: Row) -> None:
-        key, version = row[KEY], (row[TIME], row[VALUE])
+        key, time, value = row[KEY], row[TIME], row[VALUE]
         if (replaced := self._in_force.get(key)) is not None:
-            if replaced[0] > version[0]:
+            replaced_time, _, kept_until = replaced
+            if replaced_time > time:
                 return
-            if (last := self._kept_until(replaced)) is not None:
-                self._expiries.remove(pack_time(last) + key)
-        self._in_force.put(key, version)
-        if (last := self._kept_until(version)) is not None:
-            self._expiries.put(pack_time(last) + key, True)
+            if kept_until is not None:
+                self._expiries.remove(pack_time(kept_until) + key)
+        kept_until = self._kept_until(time, value)
+        self._in_force.put(key, (time, value, kept_until))
+        if kept_until is not None:
+            self._expiries.put(pack_time(kept_until) + key, True)
 
     def _value_at(self, key: bytes, time: int) -> bytes | None:
         version, ttl = self._in_force.get(key), self._spec.ttl
         return None if version is None or (ttl is not None and time >= version[0] + ttl) else version[1]
 
-    def _kept_until(self, version: Version) -> int | None:
-        time, value = version
+    def _kept_until(self, time: int, value: bytes | None) -> int | None:
         if value is None:
             return time + self._spec.history
         return None if self._spec.ttl is None else time + self._spec.ttl - 1

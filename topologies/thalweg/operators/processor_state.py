@@ -12,7 +12,8 @@ A value's store:
 A list's or a map's store:
 
 - Section 0: the length-led key, then the element's serial number or map key, maps to `[value, expiry]`.
-- Section 1 maps a key to `[count, first serial number, next serial number, look]`. Nothing expires before `look`.
+- Section 1 maps a key to `[count, first serial number, next serial number, look, floor]`. Nothing expires before
+  `look`, and no map key is under `floor`.
 - Section 2 has an entry for each element with a TTL: the length-led key, the expiry, and the number or map key.
 - Section 3 has an entry for each key with such elements: `look`, then the key.
 """
@@ -22,7 +23,8 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Final, Generic, Literal, TypeAlias, TypeVar
+from itertools import chain, repeat
+from typing import Any, Generic, Literal, TypeAlias, TypeVar
 
 import msgspec
 
@@ -35,8 +37,6 @@ from thalweg.operators.time_queue import TimeQueue
 from thalweg.state.disk import after_prefix
 
 T = TypeVar("T")
-
-_PAGE: Final = 256
 
 Value: TypeAlias = tuple[bytes, int | None, int | None]
 Element: TypeAlias = tuple[bytes | None, int | None]
@@ -121,6 +121,7 @@ class Head(msgspec.Struct, array_like=True):
     first: int = 0
     next: int = 0
     look: int | None = None
+    floor: bytes = b""
 
 
 class Collections:
@@ -150,18 +151,10 @@ class Collections:
 
     def all(self, key: bytes) -> Iterator[tuple[bytes, Element]]:
         """The elements in the order of their names. What is appended meanwhile is left out."""
-        head, prefix = self._heads.get(key), pack_key(key)
+        head = self._heads.get(key)
         if head is None:
-            return
-        if self.spec.map_key is not None:
-            for entry, element in self._elements.items(prefix, after_prefix(prefix), min(head.count + 1, _PAGE)):
-                yield entry[len(prefix) :], element
-            return
-        end = head.next
-        for start in range(head.first, end, _PAGE):
-            names = [pack_sequence(serial) for serial in range(start, min(start + _PAGE, end))]
-            page = self._elements.get_many([prefix + name for name in names])
-            yield from ((name, found) for name, found in zip(names, page, strict=True) if found is not None)
+            return iter(())
+        return self._listed(pack_key(key), head) if self.spec.map_key is None else self._mapped(pack_key(key), head)
 
     def put(self, key: bytes, name: bytes | None, value: object, time: int) -> None:
         """Appends, if there is no `name`."""
@@ -182,6 +175,7 @@ class Collections:
                 self._look_at(key, head, expiry)
         if replaced is None:
             head.count += 1
+            head.floor = min(head.floor, name)
             self._heads.put(key, head)
 
     def remove(self, key: bytes, name: bytes) -> bool:
@@ -232,6 +226,27 @@ class Collections:
             self._look_at(key, head, look)
         return removed
 
+    def _listed(self, prefix: bytes, head: Head) -> Iterator[tuple[bytes, Element]]:
+        start, end = head.first, head.next
+        for size in _page_sizes():
+            names = [pack_sequence(serial) for serial in range(start, min(start + size, end))]
+            page = self._elements.get_many([prefix + name for name in names])
+            yield from ((name, found) for name, found in zip(names, page, strict=True) if found is not None)
+            if (start := start + size) >= end:
+                return
+
+    def _mapped(self, prefix: bytes, head: Head) -> Iterator[tuple[bytes, Element]]:
+        start = floor = prefix + head.floor
+        for size in _page_sizes():
+            page = self._elements.scan(start, after_prefix(prefix), size)
+            if page and start == floor:
+                # Only a hint, true whether or not it gets saved. It keeps later scans clear of deleted entries.
+                head.floor = page[0][0][len(prefix) :]
+            yield from ((entry[len(prefix) :], element) for entry, element in page)
+            if len(page) < size:
+                return
+            start = page[-1][0] + b"\0"
+
     def _look_at(self, key: bytes, head: Head, time: int | None) -> None:
         if head.look is not None:
             self._looks.remove(pack_time(head.look) + key)
@@ -239,6 +254,11 @@ class Collections:
             self._looks.put(pack_time(time) + key, True)
         head.look = time
         self._heads.put(key, head)
+
+
+def _page_sizes() -> Iterator[int]:
+    """Small at first, for a loop that stops early."""
+    return chain((8, 32), repeat(256))
 
 
 def _has_expired(expiry: int | None, time: int) -> bool:
