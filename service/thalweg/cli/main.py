@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import logging
 import os
 import signal
 import sys
@@ -76,4 +77,6 @@ def thalweg() -> None:
 def main() -> None:
     # SIGTERM unwinds as Ctrl-C does, so that a command cleans up after either.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # The Kafka client's running commentary is for commands that keep a log. Its failures are raised anyway.
+    logging.getLogger("thalweg.kafka").addHandler(logging.NullHandler())
     thalweg(prog_name="thalweg")

@@ -31,7 +31,12 @@ _USUAL_PARTITIONS: Final = 4
     help="Partitions of each new topic: the most workers that can share the app.",
 )
 @click.option(
-    "--replication", type=click.IntRange(1), metavar="N", show_default="the broker's", help="Copies of each new topic."
+    "--replication-factor",
+    "replication",
+    type=click.IntRange(1),
+    metavar="N",
+    show_default="the broker's",
+    help="Copies of each new topic.",
 )
 @connection_options
 def command(

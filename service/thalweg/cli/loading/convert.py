@@ -25,6 +25,7 @@ ArrayType: TypeAlias = types.CollectionType | types.TupleType
 
 _NULLS: Final = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "\\n"})
 _LIKE_A_TIME: Final = re.compile(r"\d:\d\d|\d[-/.]\d+[-/.]\d|\dT\d")
+_AS_IT_IS: Final[dict[type, type]] = {types.StrType: str, types.IntType: int, types.BoolType: bool}
 _FEWEST_MILLISECONDS: Final = 10**10
 
 
@@ -76,9 +77,9 @@ class Converter:
         return convert
 
     def _fit(self, value: object, shape: types.Type) -> object:
+        if value is None or type(value) is _AS_IT_IS.get(type(shape)):
+            return value
         shape = _bare(shape)
-        if value is None:
-            return None
         if isinstance(shape, types.StrType):
             return str(value) if type(value) is int else _plain(value)
         if isinstance(shape, types.UnionType):
