@@ -45,7 +45,7 @@ class Selection:
     @contextmanager
     def rig(self) -> Iterator[Rig]:
         with runner.open_rig(self.brokers, time_limit=self.time_limit, commit_ms=self.commit_ms) as rig:
-            rig.cluster.topics()  # so that a missing broker is reported once, not by every cell
+            rig.cluster.wait_until_ready()
             yield rig
 
 

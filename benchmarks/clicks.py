@@ -4,10 +4,12 @@ import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from itertools import accumulate
+from itertools import accumulate, count
 from pathlib import Path
 from random import Random
 from typing import Final, Literal, TypedDict
+
+from confluent_kafka import murmur2
 
 SECOND: Final = 1000
 MINUTE: Final = 60 * SECOND
@@ -70,10 +72,15 @@ class Columns:
         ):
             yield Row(id=number, user=user, product=product, page="/catalogue/item", cents=cents, at=at)
 
-    def closing_rows(self) -> Iterator[Row]:
-        at = self.times[-1] + 60 * MINUTE
-        for number in range(CLOSERS):
-            yield Row(id=-1, user=f"{CLOSING}-{number}", product=f"{CLOSING}-{number}", page="", cents=0, at=at)
+
+def closing_rows(clicks: Clicks, partition: int) -> Iterator[Row]:
+    at = generate(clicks).times[-1] + 60 * MINUTE
+    names = (f"{CLOSING}-{number}" for number in count())
+    keys = (name for name in names if murmur2(name.encode(), clicks.partitions) == partition)
+    for number in range(CLOSERS):
+        row = Row(id=-1, user=f"{CLOSING}-{number}", product=f"{CLOSING}-{number}", page="", cents=0, at=at)
+        row[clicks.key] = next(keys)
+        yield row
 
 
 def user_name(number: int) -> str:

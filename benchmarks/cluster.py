@@ -2,20 +2,22 @@
 
 import time
 from collections.abc import Callable, Iterable
-from typing import Final
+from contextlib import suppress
+from typing import Any, Final
 
 from confluent_kafka import (
     OFFSET_BEGINNING,
     Consumer,
     ConsumerGroupTopicPartitions,
     IsolationLevel,
+    KafkaException,
     Producer,
     TopicPartition,
 )
-from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
+from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec  # type: ignore[attr-defined]
 
 from benchmarks.answers import Message
-from benchmarks.clicks import CLOSERS, CLOSING, Clicks, Row, generate
+from benchmarks.clicks import CLOSERS, CLOSING, Clicks, Row, closing_rows, generate
 from benchmarks.errors import BenchmarkError
 
 TIMEOUT: Final = 60.0
@@ -24,8 +26,13 @@ TIMEOUT: Final = 60.0
 class Cluster:
     def __init__(self, address: str) -> None:
         self.address = address
-        self._client = {"bootstrap.servers": address, "enable.metrics.push": False, "log_level": 3}
+        self._client: dict[str, Any] = {"bootstrap.servers": address, "enable.metrics.push": False, "log_level": 3}
         self._admin = AdminClient(self._client)
+
+    def wait_until_ready(self) -> None:
+        """A new broker makes its topic of offsets when it is first asked for some."""
+        self._admin.list_topics(timeout=10)
+        self._await(lambda: self.committed("benchmark") == {})
 
     def topics(self) -> set[str]:
         return set(self._admin.list_topics(timeout=TIMEOUT).topics)
@@ -33,7 +40,7 @@ class Cluster:
     def create(self, topic: str, partitions: int) -> None:
         new = NewTopic(topic, partitions, config={"retention.ms": "-1"})  # the clicks' timestamps are old
         self._admin.create_topics([new])[topic].result()
-        self._await(lambda: topic in self.topics())
+        self._await(lambda: topic in self.topics() and bool(self.ends(topic, partitions)))
 
     def delete(self, name: str) -> None:
         """Deletes the topics with that in their name. Quix puts an app's name in the middle."""
@@ -44,7 +51,8 @@ class Cluster:
 
     def ends(self, topic: str, partitions: int) -> list[int]:
         """For each partition, how far a reader of committed records can see."""
-        wanted = {TopicPartition(topic, number): OffsetSpec.latest() for number in range(partitions)}
+        latest = OffsetSpec.latest()  # type: ignore[no-untyped-call]
+        wanted = {TopicPartition(topic, number): latest for number in range(partitions)}
         found = self._admin.list_offsets(wanted, isolation_level=IsolationLevel.READ_COMMITTED)
         return [found[partition].result().offset for partition in wanted]
 
@@ -75,15 +83,14 @@ class Cluster:
             self.delete(topic)
         self.create(topic, clicks.partitions)
         producer = self.producer(linger_ms=50)
-        columns = generate(clicks)
-        for row in columns.rows():
+        for row in generate(clicks).rows():
             producer.produce(topic, encode(row), row[clicks.key], timestamp=row["at"])
             if row["id"] % 500_000 == 0:
                 flush(producer)
         flush(producer)
         for partition in range(clicks.partitions):
-            for row in columns.closing_rows():
-                producer.produce(topic, encode(row), row[clicks.key], partition, timestamp=row["at"])
+            for row in closing_rows(clicks, partition):
+                producer.produce(topic, encode(row), row[clicks.key], timestamp=row["at"])
         flush(producer)
 
     def reader(self, topic: str, starts: Iterable[int]) -> "Reader":
@@ -104,10 +111,12 @@ class Cluster:
     @staticmethod
     def _await(condition: Callable[[], bool]) -> None:
         deadline = time.monotonic() + TIMEOUT
-        while not condition():
-            if time.monotonic() > deadline:
-                raise BenchmarkError("the broker did not apply a change of topics")
+        while time.monotonic() < deadline:
+            with suppress(KafkaException):  # what is new has no leader yet
+                if condition():
+                    return
             time.sleep(0.05)
+        raise BenchmarkError(f"the broker was not ready in {TIMEOUT:g} s")
 
 
 def flush(producer: Producer) -> None:

@@ -50,11 +50,10 @@ class Trial:
     def worst(self, label: str) -> Verdict:
         return max(self.verdicts(label), key=lambda verdict: BEST_FIRST.index(verdict.kind))
 
-    def ratios(self, ours: Figure, theirs: Figure, less: Figure | None = None) -> list[float]:
+    def ratios(self, ours: Figure, theirs: Figure) -> list[float]:
         """One for each round that has the figures, since the machine drifts less within a round than between two."""
         above, below = self.by_round(*ours), self.by_round(*theirs)
-        base = self.by_round(*less) if less else dict.fromkeys(above, 0.0)
-        return [(above[n] - base[n]) / below[n] for n in above if n in base and below.get(n)]
+        return [above[n] / below[n] for n in above if below.get(n)]
 
 
 def trials(runs: Sequence[list[Measurement]]) -> list[Trial]:
@@ -107,11 +106,11 @@ def _answer(trial: Trial, label: str) -> str:
 
 
 def _target_row(target: Target, found: Sequence[Trial]) -> list[str] | None:
-    labels = {figure[0] for figure in (target.ours, target.theirs, target.less) if figure}
+    labels = {target.ours[0], target.theirs[0]}
     trial = next((t for t in reversed(found) if t.scenario == target.scenario and labels <= set(t.labels)), None)
     if trial is None:
         return None
-    ratios = trial.ratios(target.ours, target.theirs, target.less)
+    ratios = trial.ratios(target.ours, target.theirs)
     if (ours := trial.worst(target.ours[0])).kind != "exact":
         result = f"missed: {ours.kind}"
     elif not ratios:

@@ -10,7 +10,7 @@ from benchmarks.clicks import Clicks
 from benchmarks.results import Outcome
 from benchmarks.rig import Case, Rig
 
-BUDGET_MIB: Final = 64
+BUDGET_MIB: Final = 128
 FEWEST_RECORDS: Final = 2000
 
 THOUSANDS_OF_RECORDS: Final = {
@@ -83,15 +83,15 @@ def _restores(keys: int) -> list[Cell]:
 def _memory(keys: int, skewed: int) -> list[Cell]:
     """Each key holds a kibibyte. Only the skewed clicks that follow the first visits are timed."""
 
-    def cell(label: str, users: int, budget: int) -> Cell:
+    def cell(label: str, budget: int) -> Cell:
         def measure(rig: Rig, case: Case) -> Outcome:
-            outcome = backlog.drain(rig, case, skip=users)
-            return Outcome(outcome.verdict, outcome.figures | {"budget_mib": budget, "state_mib": users / 1024})
+            outcome = backlog.drain(rig, case, skip=keys)
+            return Outcome(outcome.verdict, outcome.figures | {"budget_mib": budget, "state_mib": keys / 1024})
 
-        clicks = Clicks(users + skewed, users=users, spread="skewed")
+        clicks = Clicks(keys + skewed, users=keys, spread="skewed")
         return Cell(label, Case("thalweg", "profiles", clicks, ("--memory", f"{budget}MiB")), measure)
 
-    return [cell("on disk", keys, BUDGET_MIB), cell("in memory", keys, 8192), cell("little state", 1000, BUDGET_MIB)]
+    return [cell("on disk", BUDGET_MIB), cell("in memory", 16_000)]
 
 
 def _tenfold(size: Callable[[float], int]) -> dict[str, list[Cell]]:

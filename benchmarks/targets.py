@@ -15,8 +15,6 @@ class Target:
     theirs: Figure
     sense: Literal["at least", "at most"]
     bound: float
-    less: Figure | None = None
-    """Taken from ours first."""
 
     def is_met(self, ratio: float) -> bool:
         return ratio >= self.bound if self.sense == "at least" else ratio <= self.bound
@@ -50,15 +48,7 @@ TARGETS: Final = (
     _lower("restore", "time over kafka-streams", "empty_s", "thalweg", "kafka-streams", 1),
     Target("restore", "disk kept over disk empty", ("thalweg", "kept_s"), ("thalweg", "empty_s"), "at most", 0.1),
     Target("memory", "speed on disk over in memory", ("on disk", "speed"), ("in memory", "speed"), "at least", 1 / 3),
-    Target(
-        "memory",
-        "memory that state adds over the budget",
-        ("on disk", "peak_mib"),
-        ("on disk", "budget_mib"),
-        "at most",
-        1,
-        less=("little state", "peak_mib"),
-    ),
+    Target("memory", "peak memory over budget", ("on disk", "peak_mib"), ("on disk", "budget_mib"), "at most", 1),
     *(
         _lower(what, "CPU a record, 10x over 1x", "cpu_us", "10x", "1x", 1.5)
         for what in ("records", "keys", "timers", "partitions")

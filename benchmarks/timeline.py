@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from statistics import median
+from statistics import fmean
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,9 @@ def figures(samples: Sequence[Sample], last_results: Sequence[int], *, skip: int
             spans.append(_span(start, end))
     if not spans:
         return {}
-    interval = median(later.at - earlier.at for earlier, later in pairwise(commits))
+    # Weighted by length, since Faust commits its partitions one after another, which makes many short gaps.
+    gaps = [later.at - earlier.at for earlier, later in pairwise(commits)]
+    interval = fmean(gaps, weights=gaps)
     return max(spans, key=lambda span: span["speed"]) | {"commit_s": interval}
 
 

@@ -48,6 +48,7 @@ def main():
         processing_guarantee="exactly_once",
         broker_commit_interval=int(setting("COMMIT_MS")) / 1000,
         broker_commit_every=10**9,
+        producer_linger=0.1,
         producer_max_batch_size=256 << 10,
         topic_partitions=int(setting("PARTITIONS")),
         topic_disable_leader=True,
