@@ -134,7 +134,7 @@ class ExactlyOnce(Committer):
         for work, reached in zip(commit.work, progress, strict=True):
             self._send_changes(work)
             self._send_progress(work.slot, reached)
-        last_offsets = self._insist(self._flush)
+        last_offsets = self._flush()
         # 2. The input offsets, under the group's present generation. This is what fences a zombie.
         self._insist(lambda: writer.send_offsets(commit.offsets, commit.member))
         # 3. The commit.

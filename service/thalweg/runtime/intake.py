@@ -3,13 +3,11 @@
 from collections.abc import Iterable
 from typing import Final
 
-from thalweg.broker.errors import OutOfRangeError
 from thalweg.broker.interface import Broker, Partition
 from thalweg.core.clock import Clock
 from thalweg.operators.operator import BATCH_ROWS
 from thalweg.operators.plan import Plan, Step
 from thalweg.runtime.inputs import Input, SourceInput
-from thalweg.runtime.restore_checks import out_of_range
 
 _FETCH_WHILE_BUSY: Final = 0.1
 _SLOW_AFTER: Final = 1.0
@@ -23,7 +21,6 @@ class Intake:
     def __init__(self, broker: Broker, plan: Plan, clock: Clock, buffer_bytes: int) -> None:
         self.inputs: dict[Partition, Input] = {}
         self.caught_up = True
-        self._broker = broker
         self._reader = broker.reader(buffer_bytes)
         self._clock = clock
         self._buffer_bytes = buffer_bytes
@@ -84,12 +81,7 @@ class Intake:
         self._reader.close()
 
     def _read(self, wait: float) -> bool:
-        try:
-            fetched = self._reader.read(BATCH_ROWS, wait)
-        except OutOfRangeError as error:
-            partition = Partition(error.topic, error.partition)
-            start, end = self._broker.start_offsets([partition]), self._broker.end_offsets([partition])
-            raise out_of_range(partition, self.inputs[partition].fetch_from, start[partition], end[partition]) from None
+        fetched = self._reader.read(BATCH_ROWS, wait)
         count = 0
         for records in fetched:
             self.inputs[records.partition].deliver(records)

@@ -11,7 +11,7 @@ from typing import Final, TypeAlias, TypeVar
 from thalweg.broker.errors import OutOfRangeError, UnavailableError
 from thalweg.broker.interface import Broker, Fetched, Partition, Reader
 from thalweg.core.clock import Clock
-from thalweg.core.errors import FormatError
+from thalweg.core.errors import FormatError, ThalwegError
 from thalweg.runtime.layout import Layout, progress_topic
 from thalweg.runtime.progress import PROGRESS, InputProgress, Progress
 from thalweg.runtime.restore_checks import check_group_offset, distrust, out_of_range
@@ -45,6 +45,7 @@ class Restore:
     fresh: bool
     """The slot was just assigned, as opposed to being taken up again after an abort."""
     doing: str = "waiting for the last owner's transaction to end"
+    second_look: bool = False
     done: int = 0
     total: int = 0
     """In changelog offsets."""
@@ -101,6 +102,12 @@ class Restorer:
                     "slot %d: no progress for %.0f s while %s; trying again", number, _STALLED_AFTER, restore.doing
                 )
                 self.start(number, fresh=restore.fresh)
+            except ThalwegError:
+                # A worker that was frozen half-way has pieced its view together from before and after. Look twice.
+                if restore.second_look:
+                    raise
+                self.start(number, fresh=True)
+                self.restores[number].second_look = moved = True
         return ready, moved or bool(ready)
 
     def close(self) -> None:
@@ -109,9 +116,8 @@ class Restorer:
         self._reader.close()
 
     def _cancel(self, number: int) -> Restore | None:
-        if restore := self.restores.pop(number, None):
-            restore.steps.close()
-        return restore
+        self._stop_reading([partition for partition in self._mail if partition.number == number])
+        return self.restores.pop(number, None)
 
     def _fetch(self, wait: float) -> None:
         if not self._mail or any(self._mail.values()):
@@ -256,24 +262,26 @@ class Restorer:
             return
         self._reader.assign(left)
         self._mail.update({partition: [] for partition in left})
-        try:
-            moved, moved_at = True, self._clock.elapsed()
-            while any(position < ends[partition] for partition, position in left.items()):
-                yield moved
-                for partition in left:
-                    mail, self._mail[partition] = self._mail[partition], []
-                    for fetched in mail:
-                        apply(fetched)
-                positions = self._reader.positions(left)
-                moved, left = positions != left, positions
-                if moved:
-                    moved_at = self._clock.elapsed()
-                elif self._clock.elapsed() - moved_at > _STALLED_AFTER:
-                    raise _StalledError
-        finally:
+        moved, moved_at = True, self._clock.elapsed()
+        while any(position < ends[partition] for partition, position in left.items()):
+            yield moved
             for partition in left:
-                del self._mail[partition]
-            self._reader.unassign(left)
+                mail, self._mail[partition] = self._mail[partition], []
+                for fetched in mail:
+                    apply(fetched)
+            positions = self._reader.positions(left)
+            moved, left = positions != left, positions
+            if moved:
+                moved_at = self._clock.elapsed()
+            elif self._clock.elapsed() - moved_at > _STALLED_AFTER:
+                raise _StalledError
+        self._stop_reading(list(left))
+
+    def _stop_reading(self, partitions: list[Partition]) -> None:
+        for partition in partitions:
+            del self._mail[partition]
+        if partitions:
+            self._reader.unassign(partitions)
 
     def _ask(self, question: Callable[[float], T]) -> Steps[T]:
         """Asks until there is an answer, never for long at a time: the worker's other slots wait meanwhile."""

@@ -11,6 +11,7 @@ from thalweg.core.batch import Batch, SourcePartition
 from thalweg.core.clock import Clock
 from thalweg.core.errors import BadRecordError, RecordError, ThalwegError
 from thalweg.core.policies import DeadLetter, ErrorPolicy, Fail, Skip
+from thalweg.core.verify import RoundTripError
 from thalweg.operators.plan import Plan, Step
 from thalweg.runtime.outbox import Outbox
 from thalweg.runtime.stats import Stats
@@ -117,6 +118,9 @@ class Triage:
         self.set_aside = {place: entries for place, entries in self.set_aside.items() if place[1] != slot}
 
     def _policy(self, step: Step, batch: Batch, row: int, error: Exception) -> tuple[Skip | DeadLetter, str]:
+        if type(error) in (ThalwegError, RoundTripError):
+            # Not the record's fault, so no policy applies; but whoever raised it could not say where.
+            raise type(error)(f"{step.label} failed on {_origin(batch, row)}: {error}") from None
         if isinstance(error, ThalwegError | StateError):
             raise error
         if source := batch.sources[row]:

@@ -36,6 +36,9 @@ class Watermark:
         self._drifted_at: int | None = None
 
     def follow(self, inputs: Sequence[Signal], now: int) -> None:
+        if len(inputs) == 1 and inputs[0].flow is self.flow is Flow.ACTIVE:
+            self.time = max(self.time, inputs[0].time)
+            return
         times = [signal.time for signal in inputs]
         moving = [signal.time for signal in inputs if signal.flow is not Flow.IDLE]
         if any(signal.flow is Flow.ACTIVE for signal in inputs):

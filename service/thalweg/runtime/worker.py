@@ -8,7 +8,14 @@ from contextlib import ExitStack, suppress
 from itertools import chain
 from typing import Any, Final
 
-from thalweg.broker.errors import AbortError, BrokerError, RejectedError, UnavailableError, WriterLostError
+from thalweg.broker.errors import (
+    AbortError,
+    BrokerError,
+    OutOfRangeError,
+    RejectedError,
+    UnavailableError,
+    WriterLostError,
+)
 from thalweg.broker.interface import Broker, GroupOffset, Seat
 from thalweg.core.clock import Clock
 from thalweg.core.codec import Registry
@@ -38,7 +45,16 @@ from thalweg.state.store import Store
 
 log = logging.getLogger("thalweg")
 
-_RECOVERABLE: Final = (AbortError, WriterLostError, UnavailableError, ReplayError, OutageError, DiskDamagedError)
+_RECOVERABLE: Final = (
+    AbortError,
+    WriterLostError,
+    UnavailableError,
+    ReplayError,
+    OutageError,
+    DiskDamagedError,
+    # A zombie meets this when the new owner purges. Whether input was really lost is for the restore to judge.
+    OutOfRangeError,
+)
 _LONGEST_WAIT: Final = 0.05
 _TICK_EVERY: Final = 0.1
 _STALL: Final = 2.0

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from copy import deepcopy
 from datetime import timedelta
 from types import TracebackType
 from typing import Any, Final, Self, TypeVar
 
 from thalweg.broker.interface import NewTopic, Records
-from thalweg.broker.memory import Killed, MemoryBroker
+from thalweg.broker.memory import MemoryBroker
 from thalweg.broker.partitioner import partition_for
 from thalweg.core.clock import ManualClock, SystemClock
 from thalweg.core.codec import Place, Serde
@@ -53,7 +53,7 @@ class Driver:
         self._plan = plan_of(app)
         self._partitions = partitions
         self._clock = ManualClock(SystemClock().now() if now is None else epoch_millis(now))
-        self._broker = MemoryBroker(self._clock)
+        self._broker = MemoryBroker(self._clock, exact_timestamps=True)
         self._registry = MemoryRegistry()
         self._disks = MemoryDisks()
         self._settings = Settings(instance_id="driver", poll_timeout=_FOREVER)
@@ -253,8 +253,6 @@ class Driver:
             (worker, kill), self._running = self._running, None
             kill()
             worker.close_local()
-            with suppress(Killed):
-                worker.restorer.close()
 
 
 def _holds_something(found: object) -> bool:

@@ -1,0 +1,93 @@
+from dataclasses import make_dataclass, replace
+
+import pytest
+
+from thalweg.core.errors import RefusedError
+from thalweg.dsl import Hopping, Topic, Topology, Tumbling, Windowed, seconds
+from thalweg.testing import Driver
+
+NUMBERS, MORE = Topic("numbers", key=str, value=int), Topic("more", key=str, value=int)
+WINDOWS = Topic("windows", key=str, value=Windowed[int])
+SECOND = Tumbling(seconds(1))
+
+
+def version(*, window=SECOND, name="total", by="by", key=str, fields=(("sum", int, 0),), change=None, extra=False):
+    total = make_dataclass("Total", fields, frozen=True)
+    app = Topology("app")
+    rows = app.stream(NUMBERS).group_by(lambda _: key(1), key=key, name=by)
+    rows = change(app, rows) if change else rows
+    totals = rows.window(window).aggregate(total, lambda old, number: replace(old, sum=old.sum + number), name=name)
+    totals.map(lambda result: replace(result, value=int(result.value.sum))).with_key(lambda _: "k").to(WINDOWS)
+    if extra:
+        rows.count(name="extra")
+    return app
+
+
+def total_after(old, new, **settings):
+    with Driver(old) as driver:
+        driver.send(NUMBERS, "k", 1, timestamp=5)
+        driver._settings = replace(driver._settings, **settings)
+        driver.restart(app=new, lose_disk=True)
+        driver.send(NUMBERS, "k", 2, timestamp=6)
+        driver.finish()
+        return [window.value for _, window in driver.read(WINDOWS)]
+
+
+@pytest.mark.parametrize(
+    "new",
+    [
+        {"change": lambda app, rows: rows.filter(lambda number: number > 0).peek(lambda _: None)},
+        {"extra": True},
+        {"fields": (("sum", int, 0), ("note", str, ""))},
+        {"fields": (("sum", int | float | None, 0),)},
+    ],
+    ids=["stateless steps", "a new store", "a field with a default", "a wider type"],
+)
+def test_what_keeps_state(new):
+    assert total_after(version(), version(**new)) == [3]
+
+
+@pytest.mark.parametrize(
+    ("new", "words"),
+    [
+        ({"window": Tumbling(seconds(2))}, "'total': its size was 1000 and is now 2000"),
+        ({"window": Hopping(seconds(2), seconds(1))}, "'total'"),
+        ({"name": "sum"}, "'total': this .* is gone or renamed"),
+        ({"by": "other"}, r"'total': its keys came from \['step by'\]"),
+        ({"key": int}, "'by': key was text and is now json"),
+        ({"fields": (("sum", str, ""),)}, "accumulator.sum was int and is now str"),
+        ({"fields": (("added", int, 0),)}, "the field accumulator.sum is gone"),
+        ({"change": lambda app, rows: rows.merge(app.stream(MORE))}, "topic more"),
+    ],
+)
+def test_what_is_refused_and_leaves_the_old_code_able_to_go_on(new, words):
+    with Driver(version()) as driver:
+        driver.send(NUMBERS, "k", 1, timestamp=5)
+        with pytest.raises(RefusedError, match=words):
+            driver.restart(app=version(**new))
+        driver.finish()
+        assert driver.read(WINDOWS) == [("k", Windowed(0, 1000, 1))]
+
+
+def test_a_new_field_with_no_default_is_refused():
+    def app_of(*fields):
+        app = Topology("app")
+        app.table(Topic("rows", key=str, value=make_dataclass("Row", fields)), name="rows")
+        return app
+
+    with Driver(app_of(("a", int))) as driver, pytest.raises(RefusedError, match=r"field value\.b has no default"):
+        driver.restart(app=app_of(("a", int), ("b", int)))
+
+
+def test_a_loss_can_be_accepted_but_a_misreading_cannot():
+    assert total_after(version(extra=True), version(), accepted_changes={"extra"}) == [3]
+    with pytest.raises(RefusedError, match="size"):
+        total_after(version(), version(window=Tumbling(seconds(2))), accepted_changes={"total"})
+
+
+def test_a_name_that_was_dropped_cannot_come_back_to_its_stale_state():
+    with Driver(version(extra=True)) as driver:
+        driver._settings = replace(driver._settings, accepted_changes={"extra"})
+        driver.restart(app=version())
+        with pytest.raises(RefusedError, match="'extra': that name was dropped earlier"):
+            driver.restart(app=version(extra=True, fields=(("sum", int, 0), ("note", str, ""))))

@@ -1,0 +1,53 @@
+"""A failure names its seed; `python -m tests.simulation SEED 1 GUARANTEE` replays it with the workers' log."""
+
+from collections import Counter
+
+import pytest
+
+from tests.simulation.world import simulate
+
+GUARANTEES = ["exactly-once", "at-least-once", "at-most-once"]
+
+
+def run(seeds, guarantee):
+    verdicts, faults = [], Counter()
+    for seed in seeds:
+        verdict, world = simulate(seed, guarantee)
+        assert not verdict.wrong, f"seed {seed}"
+        verdicts.append(verdict)
+        faults += world.faults
+    return sum(each.lost for each in verdicts), sum(each.repeated for each in verdicts), faults
+
+
+@pytest.mark.parametrize("guarantee", GUARANTEES)
+def test_a_few_seeds(guarantee):
+    *_, faults = run(range(1000, 1005), guarantee)
+    assert faults
+
+
+def test_a_seed_replays_exactly():
+    (_, first), (_, second) = simulate(7), simulate(7)
+    assert first.faults == second.faults
+    assert first.broker.written("ledger.progress") == second.broker.written("ledger.progress")
+
+
+@pytest.mark.slow
+def test_exactly_once_loses_and_repeats_nothing_with_a_crash_at_every_step_of_a_commit():
+    lost, repeated, faults = run(range(300), "exactly-once")
+    assert (lost, repeated) == (0, 0)
+    for call in ("begin", "send", "flush", "send_offsets", "commit"):
+        for moment in ("before", "after"):
+            assert faults["crash", f"writer.{call}", moment] and faults["zombie", f"writer.{call}", moment]
+    assert faults["no reply", "writer.commit", "before"] and faults["no reply", "writer.commit", "after"]
+
+
+@pytest.mark.slow
+def test_at_least_once_repeats_but_loses_nothing():
+    lost, repeated, _ = run(range(80), "at-least-once")
+    assert lost == 0 < repeated
+
+
+@pytest.mark.slow
+def test_at_most_once_loses_but_repeats_nothing():
+    lost, repeated, _ = run(range(80), "at-most-once")
+    assert repeated == 0 < lost
