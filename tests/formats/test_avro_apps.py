@@ -61,3 +61,14 @@ def test_without_group_by_it_is_one_entry_or_a_refusal(partitions):
         else:
             with pytest.raises(ThalwegError, match="group_by"):
                 send_under_both_ids(driver)
+
+
+def test_an_upgrade_whose_schema_cannot_read_the_state_is_refused():
+    def version(serde):
+        app = Topology("shop")
+        app.stream(Topic("orders", key=str, value=serde)).to_table(name="latest")
+        return app
+
+    no_default = Avro(OrderV2, json.dumps(record("Order", user="string", cents="long", currency="string")))
+    with Driver(version(V1)) as driver, pytest.raises(ThalwegError, match=r"missing default value.*currency"):
+        driver.restart(app=version(no_default))

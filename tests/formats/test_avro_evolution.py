@@ -94,6 +94,18 @@ def test_an_upgrade_that_would_misread_state_is_reported(old, new):
     assert upgrade_problems(untyped(old).describe(), untyped(new).describe())
 
 
+def test_what_older_state_may_need_cannot_be_dropped():
+    for old, new in [(RENAMED, record("Crate", thing="int")), (box(("int", 0)), box("int"))]:
+        [problem] = upgrade_problems(untyped(old).describe(), untyped(new).describe())
+        assert "loses an alias or its default" in problem
+
+
+def test_a_named_type_is_resolved_where_it_is_kept_and_passed_over_where_it_is_not():
+    writer = record("Box", dropped=record("In", item="string"), kept="In")
+    reader = record("Box", kept=record("In", item="bytes"))
+    assert resolved(writer, {"dropped": {"item": "a"}, "kept": {"item": "b"}}, reader) == {"kept": {"item": b"b"}}
+
+
 def test_a_topic_can_follow_more_changes_than_a_store():
     old, new = untyped(box("string")).describe(), untyped(box("bytes")).describe()
     assert upgrade_problems(old, new, stored=False) == []

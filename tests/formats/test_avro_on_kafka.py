@@ -120,7 +120,11 @@ def test_an_outage_is_waited_out_and_damage_is_dead_lettered(shop):
     keys, [value] = shop.encoded(ORDER_V1, [order("ann", 1)])
     damaged = [b"\x01" + value[1:], value[:-1]]
     shop.produce(keys * 3, [*damaged, value])
+    # At first the app can read, but cannot get an id to write with.
+    server.fault, server.faulty_methods = 503, {"POST"}
     instance = thalweg.instance("v1:app", "state", "--schema-registry-timeout", "1s")
+    thalweg.wait_until("retries", lambda: sum("-out-" in path for _, path in server.requests) > 1)
+    server.fault, server.faulty_methods = None, {"GET", "POST"}
     shop.wait_for(order("ann", 1))
 
     for cents, fault in [(2, 503), (3, "hang")]:
@@ -132,5 +136,6 @@ def test_an_outage_is_waited_out_and_damage_is_dead_lettered(shop):
         assert len(shop.raw("out")) == results
         server.fault = None
         shop.wait_for(order("ann", cents))
-    assert "schema registry" in instance.stop().log
+    assert "waiting: the schema registry" in instance.stop().log
+    assert "HTTP Request" not in instance.log
     assert [value for _, value in shop.raw("bad")] == damaged

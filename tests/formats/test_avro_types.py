@@ -216,6 +216,18 @@ def test_damaged_records_are_bad_records():
             serde.decode(data)
 
 
+def test_nesting_has_a_limit_and_does_not_crash_the_process():
+    serde = wire(Avro(Node, json.dumps(record("Node", label="string", next=["null", "Node"]))), MemoryRegistry())
+    chain = None
+    for _ in range(100):
+        chain = Node("", chain)
+    assert serde.decode(serde.encode(chain)) == chain
+    with pytest.raises(BadRecordError, match="more than 100 levels"):
+        serde.encode(Node("", chain))
+    with pytest.raises(BadRecordError, match="more than 100 levels"):
+        serde.decode(framed(1, b"\0\2" * 100_000 + b"\0\0"))
+
+
 def test_a_topic_needs_a_registry():
     with pytest.raises(RefusedError, match="values of topic 'orders' are Avro; give --schema-registry"):
         Avro(str, '"string"').on_topic(Place("orders", "value", None))

@@ -25,6 +25,7 @@ class RegistryServer:
     def __init__(self, *, credentials=None, tls=None):
         self.credentials = credentials
         self.fault = None
+        self.faulty_methods = {"GET", "POST"}
         self.requests = []
         self.schemas = {}
         self.subjects = {}
@@ -63,10 +64,10 @@ class RegistryServer:
 
     def answer(self, method, path, body, authorization):
         self.requests.append((method, path))
-        if self.fault == "hang":
-            self._closing.wait(120)
-        if self.fault:
-            raise Refusal(503 if self.fault == "hang" else self.fault, "Not now")
+        if (fault := self.fault) and method in self.faulty_methods:
+            if fault == "hang":
+                self._closing.wait(120)
+            raise Refusal(503 if fault == "hang" else fault, "Not now")
         if self.credentials and authorization != "Basic " + base64.b64encode(self.credentials.encode()).decode():
             raise Refusal(401, "Unauthorized")
         with self._lock:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -49,6 +50,7 @@ class SchemaRegistry:
         require_extra("avro", "--schema-registry", "avro", "fastavro", "httpx2", "authlib", "cachetools")
         from confluent_kafka.schema_registry import SchemaRegistryClient
 
+        logging.getLogger("httpx2").setLevel(logging.WARNING)  # Or an outage fills the log with a line for each try.
         config = _client_config(settings)
         try:
             self._client = SchemaRegistryClient(config)

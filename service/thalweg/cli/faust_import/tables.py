@@ -36,6 +36,8 @@ class Converted:
     keys: int = 0
     windows: int = 0
     expired: int = 0
+    first_start: int | None = None
+    """Windows that start before this are closed with no result, since a part of their rows is lost."""
     refused: list[str] = field(default_factory=list)
     """A sentence for each entry or key that is left out."""
 
@@ -66,6 +68,7 @@ class Conversion:
     def __init__(self, table: FaustTable, changelog: Changelog, target: Target, now: int) -> None:
         self._table, self._changelog, self._target = table, changelog, target
         self._result = Converted()
+        self._expired_starts: set[int] = set()
         self._oldest_start: int | None = None
         if (window := table.window) and window.expires:
             # Faust expires windows by the clock, but only while it runs. Kafka goes on after that.
@@ -83,8 +86,7 @@ class Conversion:
             and len(self._changelog.ends) == layout.widths[entry_step]
         )
         found = self._by_key()
-        starts = (start for windows in found.values() for start in windows)
-        first_start = min(starts, default=None) if result.expired or self._changelog.trimmed else None
+        first_start = result.first_start = self._first_start({start for each in found.values() for start in each})
         for key, windows in found.items():
             slot = slot_of(key)
             try:
@@ -94,10 +96,17 @@ class Conversion:
             else:
                 result.keys += 1
                 result.windows += len(windows) if self._table.window else 0
-        if self._table.window and first_start is not None:
+        if first_start is not None:
             for entries in filter(None, result.entries.values()):
                 entries.append(target.cursor_entry(first_start))
         return result
+
+    def _first_start(self, kept: set[int]) -> int | None:
+        """The start of the first window after those that Faust counted and that are no longer known."""
+        window = self._table.window
+        if window and self._changelog.trimmed and kept:
+            return min(kept) if self._oldest_start is None else self._oldest_start
+        return max(self._expired_starts) + window.step if window and self._expired_starts else None
 
     def _entries(
         self, key: bytes, windows: dict[int, list[tuple[int, Any]]], slot: int | None, first_start: int | None
@@ -138,6 +147,7 @@ class Conversion:
                     raise CannotImportError("it is not a key and one of the table's windows")
             if self._oldest_start is not None and start < self._oldest_start:
                 self._result.expired += 1
+                self._expired_starts.add(start)
                 return
         if (value := _loaded(table.value.codec.loads, raw_value)) is not None:
             yield self._target.key(key), start, self._target.value(value)

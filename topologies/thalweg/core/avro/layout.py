@@ -11,9 +11,13 @@ from typing import Any, Final
 
 import fastavro
 
-from thalweg.core.avro.schemas import NAMED, Schema, is_tagged, logical_type, name_of, spell
+from thalweg.core.avro.schemas import NAMED, Schema, field_names, is_tagged, logical_type, name_of, spell
 
 ROOT: Final = "value"
+
+MAX_DEPTH: Final = 100
+"""Levels of records, arrays and maps. A recursive schema is unrolled this far, as fastavro has no limit of its own,
+and a few kilobytes of nesting would overflow the C stack."""
 
 _PROMOTIONS: Final = {
     "int": ("long", "float", "double"),
@@ -30,8 +34,10 @@ class Layout:
         """Where the reader cannot take what the writer may write. Only a record that gets there fails."""
         self.reshaped: list[str] = []
         """Where the writer's own datum is not one for the reader. It matters to stored values only."""
+        self.cut_short = False
+        """Whether the writer may nest deeper than `MAX_DEPTH`."""
         self._numbers = count()
-        self._records: dict[tuple[str, str], str] = {}
+        self._records: dict[tuple[int, int, int], str] = {}
         root = self._resolve(writer, reader, reader.name if reader.type == "record" else "the value")
         self.wrapped = not (isinstance(root, dict) and root["type"] == "record")
         """Whether a datum is under `ROOT` in a dict. fastavro parses any schema but a record's anew at each call."""
@@ -49,7 +55,10 @@ class Layout:
         matching = [option for option in options if _matches(writer, option)]
         if not matching:
             self.clashes.append(f"{path} was written as {spell(writer)}, which cannot be read as {spell(reader)}")
-            return {"type": "enum", "name": self._name(), "symbols": []}  # No bytes are a value of this.
+            return self._nothing()
+        if writer.type in ("record", "array", "map") and _depth(path) >= MAX_DEPTH:
+            self.cut_short = True
+            return self._nothing()
         chosen = min(matching, key=lambda option: (name_of(option) != name_of(writer), option.type != writer.type))
         layout = self._single(writer, chosen, path)
         if not is_tagged(reader) or writer.type == "null":
@@ -61,7 +70,7 @@ class Layout:
     def _single(self, writer: Schema, reader: Schema, path: str) -> Any:
         match writer.type:
             case "record":
-                return self._records.get((writer.fullname, reader.fullname)) or self._record(writer, reader, path)
+                return self._record(writer, reader, path)
             case "array":
                 return {"type": "array", "items": self._resolve(writer.items, reader.items, path + "[]")}
             case "map":
@@ -76,8 +85,10 @@ class Layout:
                 return reader.type
         return writer.type
 
-    def _record(self, writer: Schema, reader: Schema, path: str) -> dict[str, Any]:
-        name = self._records[writer.fullname, reader.fullname] = self._name()
+    def _record(self, writer: Schema, reader: Schema, path: str) -> dict[str, Any] | str:
+        if (pair := (id(writer), id(reader), _depth(path))) in self._records:
+            return self._records[pair]
+        name = self._records[pair] = self._name()
         wanted = {
             alias: field
             for field in reader.fields
@@ -88,6 +99,9 @@ class Layout:
         for written in writer.fields:
             # A field that the reader lacks is read all the same, to get past it.
             field = wanted.get(written.name, written)
+            # State is not rewritten at an upgrade, so some of it may be older than the writer.
+            if set(field_names(written)) - set(field_names(field)) or written.has_default > field.has_default:
+                self.reshaped.append(f"{path}.{field.name} loses an alias or its default")
             fields.append({"name": field.name, "type": self._resolve(written.type, field.type, f"{path}.{field.name}")})
         return {"type": "record", "name": name, "fields": fields}
 
@@ -95,8 +109,16 @@ class Layout:
         """A record of one field has the bytes of that field."""
         return {"type": "record", "name": self._name(), "fields": [{"name": field, "type": layout}]}
 
+    def _nothing(self) -> dict[str, Any]:
+        """No bytes are a value of this, so reading or writing one fails."""
+        return {"type": "enum", "name": self._name(), "symbols": []}
+
     def _name(self) -> str:
         return f"t{next(self._numbers)}"
+
+
+def _depth(path: str) -> int:
+    return path.count(".") + path.count("[]")
 
 
 def _matches(writer: Schema, reader: Schema) -> bool:

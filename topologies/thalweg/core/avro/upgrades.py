@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Final
 
 from avro.compatibility import ReaderWriterCompatibilityChecker, SchemaCompatibilityType
 
 from thalweg.core.avro.layout import Layout
 from thalweg.core.avro.schemas import Schema, logical_type, name_of
+
+_MOST_SHOWN: Final = 10
 
 
 def value_problems(old: Schema, new: Schema, *, stored: bool) -> list[str]:
@@ -19,7 +21,7 @@ def value_problems(old: Schema, new: Schema, *, stored: bool) -> list[str]:
     # The checker knows neither logical types nor our stored form.
     layout = Layout(old, new)
     reshaped = [f"{change}, which stored values cannot follow" for change in layout.reshaped] if stored else []
-    return problems or [*layout.clashes, *reshaped]
+    return problems or [*layout.clashes, *reshaped][:_MOST_SHOWN]
 
 
 def key_problems(old: Schema, new: Schema) -> list[str]:

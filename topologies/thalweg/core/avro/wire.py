@@ -8,7 +8,7 @@ from typing import Any, Final, Generic, TypeVar
 
 from fastavro import schemaless_reader, schemaless_writer
 
-from thalweg.core.avro.layout import ROOT, Layout
+from thalweg.core.avro.layout import MAX_DEPTH, ROOT, Layout
 from thalweg.core.avro.reading import reader
 from thalweg.core.avro.schemas import Schema, parse, spell
 from thalweg.core.avro.shapes import Shape
@@ -18,18 +18,19 @@ from thalweg.core.errors import BadRecordError, ThalwegError
 T = TypeVar("T")
 
 _HEADER_SIZE: Final = 5
+_TOO_DEEP: Final = f"it is nested more than {MAX_DEPTH} levels deep"
 
 
 def value_reader(writer: Schema, shape: Shape) -> Callable[[BytesIO], Any]:
     """Reads one value of the writer's schema as the shape's type. Raises `BadRecordError`."""
     layout, convert = Layout(writer, shape.schema), reader(shape)
     schema, wrapped = layout.schema, layout.wrapped
+    causes = [*layout.clashes[:3], *[_TOO_DEEP] * layout.cut_short, "the Avro data is cut off or damaged"]
 
     def read(stream: BytesIO) -> Any:
         try:
             datum: Any = schemaless_reader(stream, schema)
         except Exception:
-            causes = [*layout.clashes[:3], "the Avro data is cut off or damaged"]
             raise BadRecordError("; or ".join(causes)) from None
         try:
             return convert(datum[ROOT] if wrapped else datum)
@@ -57,7 +58,11 @@ class Wire(Generic[T]):
         if not self._header:
             self._header = b"\0" + self._registry.schema_id(self._subject, self._text).to_bytes(4)
         stream = BytesIO()
-        schemaless_writer(stream, self._layout.schema, {ROOT: datum} if self._layout.wrapped else datum)
+        try:
+            schemaless_writer(stream, self._layout.schema, {ROOT: datum} if self._layout.wrapped else datum)
+        except (ValueError, OverflowError) as error:
+            cause = f"{error!s:.200}" + f"; or {_TOO_DEEP}" * self._layout.cut_short
+            raise BadRecordError(f"the value cannot be written as Avro: {cause}") from None
         return self._header + stream.getvalue()
 
     def decode(self, data: bytes, /) -> T:
