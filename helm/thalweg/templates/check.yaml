@@ -6,6 +6,7 @@ metadata:
   name: {{ include "thalweg.name" . }}-check
   labels:
     {{- include "thalweg.labels" . | nindent 4 }}
+    app.kubernetes.io/component: check
   annotations:
     helm.sh/hook: pre-upgrade
     # One that failed stays, for its log.

@@ -9,6 +9,7 @@ metadata:
   name: {{ include "thalweg.name" . }}-reset-{{ .Release.Revision }}
   labels:
     {{- include "thalweg.labels" . | nindent 4 }}
+    app.kubernetes.io/component: reset
 spec:
   # It is refused until the Pods have stopped and their sessions have expired. Six retries span ten minutes.
   backoffLimit: 6
