@@ -7,7 +7,7 @@ from thalweg.broker.interface import Records
 from thalweg.core.errors import FormatError
 from thalweg.core.time import HOUR
 from thalweg.dsl import Topic, Topology
-from thalweg.runtime import restore
+from thalweg.runtime import log_reading
 from thalweg.runtime.rewrite import forget
 from thalweg.state.memory import MemoryDisks
 from thalweg.state.rocks import RocksDisks
@@ -87,7 +87,7 @@ def test_a_restore_waits_behind_an_open_transaction_while_other_slots_commit():
 
 
 def test_a_restore_that_is_cut_short_claims_no_more_than_it_applied(monkeypatch):
-    monkeypatch.setattr(restore, "_READ_AT_ONCE", 1)
+    monkeypatch.setattr(log_reading, "READ_AT_ONCE", 1)
     rig, disks = with_history(), MemoryDisks()
     interrupted = rig.start(disks)
     while not interrupted.stats.restored_records:
@@ -97,7 +97,7 @@ def test_a_restore_that_is_cut_short_claims_no_more_than_it_applied(monkeypatch)
 
 
 def test_instances_that_join_during_a_slow_restore_all_settle(monkeypatch):
-    monkeypatch.setattr(restore, "_READ_AT_ONCE", 1)
+    monkeypatch.setattr(log_reading, "READ_AT_ONCE", 1)
     rig = Rig(summing(), partitions=4)
     first = rig.start()
     for number in range(200):

@@ -75,7 +75,7 @@ def test_keys_above_all_that_is_uncached_cost_no_read():
 
 
 def test_a_value_that_does_not_decode_names_its_store():
-    stores, store = opened(disk := MemoryDisk())
+    stores, _ = opened(disk := MemoryDisk())
     stores.write({"store": [(b"\x01\x00key", b"not a number")]}, {})
     with pytest.raises(StateError, match="store 'store' does not decode"):
         opened(disk)[1].get(b"key")

@@ -1,8 +1,7 @@
 """Turns the records of a source partition into rows: decoded, timed, checked and marked."""
 
 from collections.abc import Callable
-from itertools import repeat
-from operator import is_, sub
+from operator import sub
 from typing import Any, Final, TypeAlias
 
 import msgspec
@@ -12,6 +11,7 @@ from thalweg.core.batch import Batch
 from thalweg.core.codec import Place, Registry
 from thalweg.core.errors import BadRecordError
 from thalweg.core.time import LATEST_TIME, NO_TIME, epoch_millis, format_time
+from thalweg.operators.nulls import has_null
 from thalweg.operators.plan import Source
 
 Reject: TypeAlias = Callable[[int, Exception], bool]
@@ -131,11 +131,6 @@ def marked(times: list[int], watermark: int, out_of_order: int) -> tuple[list[in
         if time > highest:
             highest, watermark = time, time - out_of_order
     return marks, watermark
-
-
-def has_null(values: list[Any]) -> bool:
-    # `None in values` would call each value's `==`, which for a dataclass is Python code.
-    return any(map(is_, values, repeat(None)))
 
 
 def _mapped(fn: Callable[[Any], Any], items: list[Any]) -> list[Any]:

@@ -11,10 +11,11 @@ from thalweg.broker.interface import Fetched, Partition, Records
 from thalweg.core.batch import Batch
 from thalweg.core.errors import ThalwegError
 from thalweg.core.time import END_OF_TIME, NO_TIME
+from thalweg.operators.nulls import has_null
 from thalweg.operators.operator import BATCH_ROWS, LATE
 from thalweg.operators.plan import Plan, Source, Step
 from thalweg.runtime import frames
-from thalweg.runtime.decoding import Decoder, has_null, marked, raw_batch
+from thalweg.runtime.decoding import Decoder, marked, raw_batch
 from thalweg.runtime.progress import InputProgress
 from thalweg.runtime.services import Services
 from thalweg.runtime.stats import sample

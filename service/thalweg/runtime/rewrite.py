@@ -13,7 +13,7 @@ from thalweg.operators.plan import Plan
 from thalweg.runtime.layout import Layout, manifest_topic, progress_topic, slots_topic
 from thalweg.runtime.logs import append
 from thalweg.runtime.manifest import Manifest, read_manifest, set_phase, write_manifest
-from thalweg.runtime.progress import PROGRESS, PROGRESS_KEY, InputProgress, Progress
+from thalweg.runtime.progress import PROGRESS, PROGRESS_KEY, InputProgress, Progress, StepProgress
 from thalweg.runtime.settings import MIB, Settings
 from thalweg.runtime.startup import prepare
 from thalweg.runtime.watermarks import Flow, Signal
@@ -63,8 +63,12 @@ def seed(
     offsets: Mapping[Partition, int],
     entries: Iterable[Entry] = (),
     watermarks: Mapping[Partition, int] | None = None,
+    closed: Mapping[str, int] | None = None,
 ) -> None:
-    """Writes store entries, and the next offset and the watermark of source partitions."""
+    """Writes store entries, and the next offset and the watermark of source partitions.
+
+    `closed` gives named steps a watermark to start from.
+    """
     app, remaining = layout.plan.app, iter(entries)
     with closing(broker.writer(16 * MIB)) as writer:
         while some := list(islice(remaining, _SEND_AT_ONCE)):
@@ -72,11 +76,11 @@ def seed(
                 records = Records([changelog_key(entry.section, entry.key)], [entry.value], [clock.now()])
                 writer.send(layout.plan.changelog(entry.store), records, entry.slot)
         writer.flush()
-    progress: dict[int, Progress] = {}
+    steps = {name: StepProgress(time, Flow.ACTIVE, NO_TIME) for name, time in (closed or {}).items()}
+    progress = {slot: Progress(steps=steps) for slot in range(layout.slots)}
     for partition, offset in offsets.items():
         signal = Signal((watermarks or {}).get(partition, NO_TIME), Flow.ACTIVE)
-        inputs = progress.setdefault(partition.number, Progress()).inputs
-        inputs[partition.topic] = InputProgress(offset, signals={partition.number: signal})
+        progress[partition.number].inputs[partition.topic] = InputProgress(offset, signals={partition.number: signal})
     append(
         broker,
         {

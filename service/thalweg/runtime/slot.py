@@ -56,14 +56,15 @@ class Slot:
             )
             for entry, partition in services.layout.inputs(self.number).items()
         }
-        self.inputs = list(inputs.values())
+        tables, streams = _tables_and_their_streams(plan)
+        # Of what arrives together, a table's rows go first, so that a stream's record finds them.
+        self.inputs = sorted(inputs.values(), key=lambda entry: entry.step not in tables)
         self.sources = [entry for entry in self.inputs if isinstance(entry, SourceInput)]
         self.graph = Graph(self.number, inputs, self.stores, self.committed.steps, services)
         self._last_stage = _entries_with_results(plan)
         for source in self.sources:
             if source.offset < restored.input_ends[source.partition]:
                 source.wake()
-        tables, streams = _tables_and_their_streams(plan)
         self._tables = {entry: restored.input_ends[entry.partition] for entry in self.inputs if entry.step in tables}
         self._waiting_for_tables = [entry for entry in self.inputs if entry.step in streams - tables]
         self._hold_for_tables()

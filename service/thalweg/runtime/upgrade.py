@@ -52,8 +52,11 @@ def _differences(deployed: Manifest, new: Design) -> Iterator[tuple[str, Differe
         else:
             yield name, Difference(f"this {before.kind} is gone or renamed, so what it holds would be lost", False)
     for topic, schema in deployed.design.schemas.items():
-        for words, _ in differences(schema, new.schemas.get(topic, schema), "its schema"):
-            yield topic, Difference(words, False)
+        if new.schemas.get(topic, schema) != schema:
+            from thalweg.core.avro import upgrade_problems
+
+            for why in upgrade_problems(schema, new.schemas[topic], stored=False):
+                yield topic, Difference(f"its schema: {why}", False)
 
 
 def _step_differences(old: NamedStep, new: NamedStep) -> Iterator[Difference]:

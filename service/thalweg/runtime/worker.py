@@ -33,10 +33,11 @@ from thalweg.runtime.pacing import Pacing
 from thalweg.runtime.peers import Card
 from thalweg.runtime.progress import offset_note
 from thalweg.runtime.queries import NotHereError, Queries
-from thalweg.runtime.restore import Restorer, disk_name
+from thalweg.runtime.restore import Restorer
 from thalweg.runtime.services import Services
 from thalweg.runtime.settings import Settings
 from thalweg.runtime.slot import Slot
+from thalweg.runtime.slot_disks import SlotDisks, disk_name
 from thalweg.runtime.stats import Stats
 from thalweg.runtime.triage import ReplayError, Triage
 from thalweg.runtime.troubles import Troubles
@@ -87,7 +88,7 @@ class Worker:
         """When the loop last showed that it turns."""
         self.watches_idleness = True
         self.sources_ended = False
-        self._disks = disks
+        self._disks = SlotDisks(disks)
         self._prompt = prompt
         self._budget = budget = Budget.of(settings.memory)
         self._stop_by: float | None = None
@@ -112,7 +113,7 @@ class Worker:
         self._idle_watch = IdleWatch(broker)
         self._chores = Chores(broker, disks, layout, now)
         self.intake = Intake(broker, plan, clock, budget.reader)
-        self.restorer = Restorer(broker, disks, layout, clock, self.stats, budget.reader)
+        self.restorer = Restorer(broker, self._disks, layout, clock, self.stats, budget.reader)
         card = Card(settings.instance_id or identity[:8], settings.session_timeout, settings.advertise)
         poll_timeout = settings.poll_timeout + 2 * sum(waits) / 1000
         seat = Seat(
@@ -331,11 +332,7 @@ class Worker:
 
     def _destroy(self, error: DiskDamagedError) -> None:
         self.global_tables.close()
-        damaged = [number for number in self.owned if error.disk in (None, disk_name(number))]
-        for number in damaged:
-            self.restorer.give_up(number)
-            self.restorer.start(number, fresh=True)
-        for name in [error.disk] if error.disk else map(disk_name, damaged):
+        for name in [error.disk] if error.disk else map(disk_name, self.owned):
             self._disks.destroy(name)
 
     def _drop(self, numbers: Iterable[int]) -> None:
@@ -380,7 +377,8 @@ class Worker:
         self.owned -= partitions
         self._drop(numbers)
         for number in numbers:
-            self.restorer.give_up(number)
+            self.restorer.cancel(number)
+            self._disks.close(disk_name(number))
             self._triage.forget_slot(number)
 
     # The end
@@ -403,6 +401,7 @@ class Worker:
         self.slots.clear()
         self._event_loop.close()
         self.global_tables.close()
+        self._disks.close_all()
 
     def _end_transaction(self) -> None:
         if not self.broker.unreachable_for():
