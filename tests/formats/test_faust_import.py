@@ -281,6 +281,22 @@ def test_hopping_windows_go_on_exactly(scene, computes, expires):
         assert scene.closed_windows() == [(where, pytest.approx(kept[where])) for where in sorted(kept)]
 
 
+def test_a_record_for_an_expired_window_is_late_and_not_half_counted(scene):
+    scene.old.Table("counts").tumbling(10, expires=20)
+    results, late = scene.clicks.window(Tumbling(seconds(10))).count(name="counts"), Topic("late", key=str, value=int)
+    results.to(OUT)
+    results.late.to(late)
+    scene.start().broker.create_topics([NewTopic("late", PARTITIONS)])
+    scene.log("alice", 5, start=NOW - 50_000)
+    scene.log("alice", 2, start=NOW)
+    scene.take_over()
+    with scene.driver as driver:
+        for age in (40_001, 40_000, 0):
+            driver.send(CLICKS, "alice", age, timestamp=NOW - age)
+        assert scene.closed_windows() == [(("alice", NOW - 40_000), 1), (("alice", NOW), 3)]
+        assert driver.read(late) == [("alice", 40_001)]
+
+
 @pytest.mark.parametrize("windows", [{0: 1}, {-10_000: 1, 0: 2}])
 def test_hopping_counts_that_disagree_are_reported(scene, windows):
     hopping(scene.old)

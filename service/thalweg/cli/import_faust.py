@@ -93,7 +93,7 @@ def write_import(broker: Broker, plan: Plan, survey: Survey, settings: Settings,
     try:
         layout = begin_seeding(broker, plan, settings, clock)
         with progress_bar("Writing", len(entries), "entries") as bar:
-            seed(broker, layout, clock, survey.offsets, _shown(entries, bar.update))
+            seed(broker, layout, clock, survey.offsets, _shown(entries, bar.update), closed=survey.closed)
     except (BrokerError, KeyboardInterrupt) as error:
         raise ThalwegError(f"the import did not finish ({str(error) or 'interrupted'}). Run it again") from None
 

@@ -42,6 +42,8 @@ class Survey:
         self.findings = Findings()
         self.cells: dict[str, dict[int, list[Cell]]] = {}
         """By store and slot."""
+        self.closed: dict[str, int] = {}
+        """By window step, the end of the last window that has expired. A record for one is late."""
         self._changelog_ends: dict[Partition, int] = {}
         stores = _stores_by_table(plan, faust, choices)
         refuse_if_running(broker, faust)
@@ -75,6 +77,8 @@ class Survey:
         self._changelog_ends |= changelog.ends
         converted = Conversion(table, changelog, target, self._clock.now()).run(self._layout, self._registry)
         self.cells[store] = converted.entries
+        if table.window and converted.first_start is not None:
+            self.closed[store] = converted.first_start - table.window.step + table.window.size
         self._report(name, store, converted)
         sources = [self._plan.sources[step] for step in self._plan.time_sources[target.step]]
         if table.window and any(source.event_time or source.processing_time for source in sources):
