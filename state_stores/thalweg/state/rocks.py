@@ -5,7 +5,6 @@ import shutil
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from itertools import islice
 from pathlib import Path
 from typing import Final, cast
 
@@ -108,7 +107,7 @@ class RocksDisk:
         bounds.set_iterate_upper_bound(end)
         cursor = self._database.iter(bounds)
         try:
-            entries = list(islice(_backwards(cursor, start) if reverse else _forwards(cursor, start), limit))
+            entries = (_backwards if reverse else _forwards)(cursor, start, limit)
             # A damaged block ends an iteration quietly, and shows only here.
             cursor.status()
         except Exception as error:
@@ -142,19 +141,26 @@ class RocksDisk:
             os.utime(self._path / _IN_USE_MARK)
 
 
-def _forwards(cursor: rocksdict.RdictIter, start: bytes) -> Iterator[tuple[bytes, bytes]]:
+def _forwards(cursor: rocksdict.RdictIter, start: bytes, limit: int) -> list[tuple[bytes, bytes]]:
+    entries = []
     valid, key, value, step = cursor.valid, cursor.key, cursor.value, cursor.next
     cursor.seek(start)
-    while valid():
-        yield key(), value()
-        step()
+    # No step after the last entry that is wanted: it might have to pass a long run of tombstones.
+    while limit and valid():
+        entries.append((key(), value()))
+        if limit := limit - 1:
+            step()
+    return entries
 
 
-def _backwards(cursor: rocksdict.RdictIter, start: bytes) -> Iterator[tuple[bytes, bytes]]:
+def _backwards(cursor: rocksdict.RdictIter, start: bytes, limit: int) -> list[tuple[bytes, bytes]]:
+    entries = []
     cursor.seek_to_last()
-    while cursor.valid() and (key := cursor.key()) >= start:
-        yield key, cursor.value()
-        cursor.prev()
+    while limit and cursor.valid() and (key := cursor.key()) >= start:
+        entries.append((key, cursor.value()))
+        if limit := limit - 1:
+            cursor.prev()
+    return entries
 
 
 @contextmanager

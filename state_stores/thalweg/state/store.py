@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from heapq import merge
 from itertools import islice
+from operator import itemgetter
 from typing import Final, Generic, TypeVar
 
 from sortedcontainers import SortedList
@@ -13,6 +13,7 @@ from thalweg.state.disk import Change, Disk, StateError, after_prefix
 
 V = TypeVar("V")
 
+_KEY: Final = itemgetter(0)
 _ENTRY_OVERHEAD: Final = 160
 """Bytes for a dict slot and the headers of a key and a value."""
 _OBJECT_GROWTH: Final = 4
@@ -85,14 +86,14 @@ class Store(Generic[V]):
         It costs a disk seek, about 10 µs, and steps over what was deleted lately. So a queue should remember
         where its head is, not scan from the start each time.
         """
-        dirty = self._dirty
-        if unsorted := len(dirty) - len(self._dirty_order):
-            self._dirty_order.update(islice(reversed(dirty), unsorted))
-        written = self._dirty_order.irange(start, end, inclusive=(True, False), reverse=reverse)
-        fresh = ((key, value) for key in written if (value := dirty[key]) is not None)
+        fresh = self._scan_dirty(start, end, limit, reverse) if self._dirty else []
+        if len(fresh) == limit > 0:
+            # The disk matters only as far as these reach.
+            start, end = (fresh[-1][0], end) if reverse else (start, fresh[-1][0])
         committed = self._scan_disk(start, end, limit, reverse)
-        # Keys are distinct, so the comparison of two pairs never reaches their values.
-        return list(islice(merge(fresh, committed, reverse=reverse), limit))
+        if not (fresh and committed):
+            return fresh or committed
+        return sorted(fresh + committed, key=_KEY, reverse=reverse)[:limit]
 
     def items(self, start: bytes, end: bytes | None, page: int = 500) -> Iterator[tuple[bytes, V]]:
         """All entries in a range, read a page at a time. The store may be changed meanwhile."""
@@ -179,17 +180,24 @@ class Store(Generic[V]):
                 "code that wrote it, or give the step a new name"
             ) from error
 
-    def _scan_disk(self, start: bytes, end: bytes | None, page: int, reverse: bool) -> Iterator[tuple[bytes, V]]:
+    def _scan_dirty(self, start: bytes, end: bytes | None, limit: int, reverse: bool) -> list[tuple[bytes, V]]:
+        dirty = self._dirty
+        # Keys are put in order only when a scan needs it. A dict keeps its newest keys last.
+        if unsorted := len(dirty) - len(self._dirty_order):
+            self._dirty_order.update(islice(reversed(dirty), unsorted))
+        keys = self._dirty_order.irange(start, end, inclusive=(True, False), reverse=reverse)
+        return list(islice(((key, value) for key in keys if (value := dirty[key]) is not None), limit))
+
+    def _scan_disk(self, start: bytes, end: bytes | None, limit: int, reverse: bool) -> list[tuple[bytes, V]]:
         """Committed entries that were not written since."""
-        skip = len(self._prefix)
+        skip, dirty, young, page = len(self._prefix), self._dirty, self._young, limit
         low, high = self._prefix + start, after_prefix(self._prefix) if end is None else self._prefix + end
-        while True:
+        found: list[tuple[bytes, bytes]] = []
+        while len(found) < limit:
             entries = self._disk.scan(low, high, page, reverse)
-            for full_key, data in entries:
-                if (key := full_key[skip:]) not in self._dirty:
-                    cached = self._young.get(key)
-                    yield key, self._decoded(data) if cached is None else cached
+            found += [(key, data) for full_key, data in entries if (key := full_key[skip:]) not in dirty]
             if len(entries) < page:
-                return
+                break
             low, high = (low, entries[-1][0]) if reverse else (entries[-1][0] + b"\0", high)
             page = max(page, min(2 * page, 1024))
+        return [(key, young[key] if key in young else self._decoded(data)) for key, data in found[:limit]]
