@@ -64,7 +64,8 @@ def drain(rig: Rig, case: Case, *, skip: int = 0) -> Outcome:
             verdict = _await_answer(rig, case, watch, reader, [running.check, check_sampling])
         watch.sample()
         peak = running.peak_mib()
-    figures = timeline.figures(watch.samples, reader.last_results, skip=skip, warms_up=ENGINES[case.engine].warms_up)
+    samples = timeline.until_last_result(watch.samples, reader.last_results, exact=verdict.kind == "exact")
+    figures = timeline.figures(samples, skip=skip, warms_up=ENGINES[case.engine].warms_up)
     if "speed" in figures:
         rig.speeds[case.engine, case.job] = figures["speed"]
     return Outcome(verdict, figures | {"peak_mib": peak, "records": sum(clicks.records for clicks in case.inputs)})

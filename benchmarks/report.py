@@ -23,6 +23,7 @@ COLUMNS: Final = {
     "records": "Input",
     "timed_s": "Timed, s",
     "commit_s": "Commit, s",
+    "warming": "Warming",
 }
 WITH_SPREAD: Final = {"speed", "cpu_us", "p99_ms", "empty_s", "kept_s"}
 BEST_FIRST: Final = ("exact", "lossy", "wrong", "failed")

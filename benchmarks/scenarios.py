@@ -1,4 +1,8 @@
-"""What is measured. Inputs are sized so that each engine takes some 8 to 15 s, and are shared where they can be."""
+"""What is measured.
+
+Inputs are shared where they can be, and sized so that an engine takes some 8 to 15 s. A JVM gets 30 s or more, since
+on one core its compiler takes most of the first 20.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -14,14 +18,14 @@ BUDGET_MIB: Final = 128
 FEWEST_RECORDS: Final = 2000
 
 THOUSANDS_OF_RECORDS: Final = {
-    "rekey": {"thalweg": 3000, "kafka-streams": 1500, "flink-heap": 3000, "flink-rocksdb": 1500, "quix": 100},
+    "rekey": {"thalweg": 3000, "kafka-streams": 3000, "flink-heap": 3000, "flink-rocksdb": 3000, "quix": 100},
     "consume": {"consume": 3000},
-    "count": {"thalweg": 3000, "kafka-streams": 2000, "faust": 50},
-    "users": {"thalweg": 1000, "kafka-streams": 400},
-    "hop": {"thalweg": 3000, "kafka-streams": 400},
-    "filter": {"thalweg": 1500, "kafka-streams": 1500, "quix": 200, "faust": 100},
-    "join": {"thalweg": 400, "kafka-streams": 400, "quix": 50},
-    "sessions": {"thalweg": 400, "kafka-streams": 400, "quix": 50},
+    "count": {"thalweg": 3000, "kafka-streams": 3000, "faust": 20},
+    "users": {"thalweg": 1000, "kafka-streams": 1000},
+    "hop": {"thalweg": 3000, "kafka-streams": 800},
+    "filter": {"thalweg": 1500, "kafka-streams": 3000, "quix": 200, "faust": 30},
+    "join": {"thalweg": 600, "kafka-streams": 600, "quix": 50},
+    "sessions": {"thalweg": 600, "kafka-streams": 600, "quix": 50},
     "avro": {"thalweg": 600, "quix": 100},
 }
 
@@ -51,7 +55,7 @@ def scenarios(scale: float) -> dict[str, list[Cell]]:
     rekey = case("rekey")
     return {
         **jobs,
-        **_latencies([case("filter"), case("filter", "kafka-streams")], size(300), seconds=max(10 * scale, 1)),
+        **_latencies([case("filter"), case("filter", "kafka-streams")], size(1000), seconds=max(10 * scale, 1)),
         "restore": _restores(size(5000)),
         "memory": _memory(keys=size(10 * BUDGET_MIB * 1.024), skewed=size(500)),
         **_tenfold(size),

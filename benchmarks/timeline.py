@@ -1,7 +1,7 @@
 """A run as seen from outside, and the figures that follow from it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from statistics import fmean
 
@@ -16,18 +16,27 @@ class Sample:
     cpu: float
 
 
-def figures(samples: Sequence[Sample], last_results: Sequence[int], *, skip: int, warms_up: bool) -> dict[str, float]:
-    """Times from the first commit past `skip` records to the moment that the last result could be read.
+def until_last_result(samples: Sequence[Sample], last_results: Sequence[int], *, exact: bool) -> list[Sample]:
+    """Cuts a finished run where its last result could first be read.
 
-    There are no figures for a run that was over in one commit.
+    An exact answer shows that all input was read, even if the offsets come later, as Flink's last do by 10 s.
+    An engine that drops records must also have committed them all.
     """
     total = samples[-1].read
-    commits = [now for before, now in pairwise(samples) if now.read > before.read]
     end = next(
-        sample
-        for sample in samples
-        if sample.read == total and all(seen > last for seen, last in zip(sample.visible, last_results, strict=True))
+        index
+        for index, sample in enumerate(samples)
+        if (exact or sample.read == total)
+        and all(seen > last for seen, last in zip(sample.visible, last_results, strict=True))
     )
+    return [*samples[:end], replace(samples[end], read=total)]
+
+
+def figures(samples: Sequence[Sample], *, skip: int, warms_up: bool) -> dict[str, float]:
+    """Times from the first commit past `skip` records to the end. A run that was over in one commit has no figures."""
+    end = samples[-1]
+    total = end.read
+    commits = [now for before, now in pairwise(samples) if now.read > before.read]
     spans = []
     for threshold in (skip, max(skip, total // 2)) if warms_up else (skip,):
         if start := next((commit for commit in commits if threshold < commit.read < total), None):
@@ -37,7 +46,17 @@ def figures(samples: Sequence[Sample], last_results: Sequence[int], *, skip: int
     # Weighted by length, since Faust commits its partitions one after another, which makes many short gaps.
     gaps = [later.at - earlier.at for earlier, later in pairwise(commits)]
     interval = fmean(gaps, weights=gaps)
-    return max(spans, key=lambda span: span["speed"]) | {"commit_s": interval}
+    best = max(spans, key=lambda span: span["speed"]) | {"commit_s": interval}
+    return (best | _warming(commits)) if warms_up else best
+
+
+def _warming(commits: Sequence[Sample]) -> dict[str, float]:
+    """CPU a record in the third quarter of the input over that in the fourth. Well above 1, a JVM was not yet warm."""
+    last = commits[-1]
+    half, late = (min(commits, key=lambda commit: abs(commit.read - share * last.read)) for share in (0.5, 0.75))
+    if half.read < late.read < last.read and late.cpu < last.cpu:
+        return {"warming": _span(half, late)["cpu_us"] / _span(late, last)["cpu_us"]}
+    return {}
 
 
 def _span(start: Sample, end: Sample) -> dict[str, float]:

@@ -22,17 +22,28 @@ RUN = [
 
 
 def test_the_clock_runs_from_the_first_commit_to_the_last_result():
-    figures = timeline.figures(RUN, [6], skip=0, warms_up=False)
+    figures = timeline.figures(timeline.until_last_result(RUN, [6], exact=True), skip=0, warms_up=False)
     assert (figures["speed"], figures["timed_s"], figures["cpu_us"]) == (100, 9, 10_000)
+
+
+@pytest.mark.parametrize(("exact", "end"), [(True, 17), (False, 18)])
+def test_only_an_exact_answer_stops_the_clock_before_the_last_offsets(exact, end):
+    last = timeline.until_last_result(RUN, [2], exact=exact)[-1]
+    assert (last.at, last.read) == (end, 1000)
 
 
 @pytest.mark.parametrize("options", [{"skip": 0, "warms_up": True}, {"skip": 100, "warms_up": False}])
 def test_a_warm_up_or_a_fill_is_left_out(options):
-    assert timeline.figures(RUN, [6], **options)["speed"] == 200
+    assert timeline.figures(RUN[:5], **options)["speed"] == 200
+
+
+def test_a_jvm_that_is_still_getting_faster_shows_as_warming():
+    run = [Sample(at, read, [0], at) for at, read in [(0, 0), (10, 25), (20, 50), (26, 75), (28, 100)]]
+    assert timeline.figures(run, skip=0, warms_up=True)["warming"] == 3
 
 
 def test_a_run_of_one_commit_has_no_speed():
-    assert timeline.figures([RUN[0], RUN[-1]], [6], skip=0, warms_up=True) == {}
+    assert timeline.figures([RUN[0], RUN[-1]], skip=0, warms_up=True) == {}
 
 
 def measured(label, *speeds, kind="exact"):
