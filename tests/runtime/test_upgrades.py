@@ -2,8 +2,10 @@ from dataclasses import make_dataclass, replace
 
 import pytest
 
+from tests.runtime.rig import IN, OUT, Rig
 from thalweg.core.errors import RefusedError
 from thalweg.dsl import Hopping, Topic, Topology, Tumbling, Windowed, seconds
+from thalweg.runtime.frames import unpack
 from thalweg.testing import Driver
 
 NUMBERS, MORE = Topic("numbers", key=str, value=int), Topic("more", key=str, value=int)
@@ -91,3 +93,42 @@ def test_a_name_that_was_dropped_cannot_come_back_to_its_stale_state():
         driver.restart(app=version())
         with pytest.raises(RefusedError, match="'extra': that name was dropped earlier"):
             driver.restart(app=version(extra=True, fields=(("sum", int, 0), ("note", str, ""))))
+
+
+def test_a_new_join_that_would_lack_a_table_s_old_rows_is_refused():
+    def app_of(joined):
+        app = Topology("app")
+        rates = app.table(MORE, name="rates", history=seconds(60))
+        if joined:
+            app.stream(NUMBERS).as_of(rates).join(lambda number, rate: number * rate, name="priced")
+        return app
+
+    with Driver(app_of(False)) as driver, pytest.raises(RefusedError, match="only the table's rows from now on"):
+        driver.restart(app=app_of(True))
+
+
+def test_rows_that_old_code_sent_without_values_are_counted_as_it_would_have_counted_them():
+    def app_of(reads_values):
+        app = Topology("app")
+        rows = app.stream(IN, idle_after=None).group_by(lambda _: "all", key=str, name="by")
+        rows = rows.filter(lambda number: number > 1) if reads_values else rows
+        counts = rows.window(SECOND).count(name="count")
+        counts.map(lambda window: window.value).to(OUT)
+        if reads_values:
+            counts.late.to(OUT)
+        return app
+
+    rig = Rig(app_of(False))
+    old = rig.start()
+    for time in (2500, 2600, 5):
+        rig.send("k", 1, time=time)
+    while not old.slots or old.slots[0].sources[0].offset < 3:
+        old.turn(may_wait=False)
+    rig.stop(old)
+    frames = [unpack(record.value, "") for record in rig.broker.written("app.by.repartition")]
+    assert [value for frame in frames for value in frame.values] == [b"", b"", b""]
+    rig.start(app=app_of(True))
+    for number, time in ((1, 2700), (7, 2800), (9, 6), (1, 9000)):
+        rig.send("k", number, time=time)
+    rig.run(3)
+    assert sorted(rig.written()) == [("all", 3), ("all", 9)]

@@ -1,6 +1,7 @@
 """A repartition message: many rows, as columns, and then the watermarks that follow them."""
 
 from collections.abc import Iterator, Mapping, Sized
+from itertools import groupby
 from typing import Final, cast
 
 import msgspec
@@ -27,6 +28,8 @@ class Frame(msgspec.Struct, omit_defaults=True, gc=False):
     """A sample of the Kafka timestamps of the records behind these rows, for measuring latency."""
     signals: dict[int, Signal] = {}
     """By the slot that reports. A worker reports for all its slots at once."""
+    only_for: list[str] = []
+    """If not empty, values were left out because these steps only count rows. Newer code feeds them to no others."""
 
     def rows(self) -> Batch:
         if self.source_of_row:
@@ -40,7 +43,7 @@ class Frame(msgspec.Struct, omit_defaults=True, gc=False):
 FRAME: Final = Versioned("repartition frame", 1, Frame)
 
 
-def pack(rows: Batch, signals: Mapping[int, Signal], born: list[int]) -> Iterator[bytes]:
+def pack(rows: Batch, signals: Mapping[int, Signal], born: list[int], only_for: list[str]) -> Iterator[bytes]:
     """As few frames as hold the rows. The signals go in the last, since they speak of what comes after."""
     sources, source_of_row = _tabled(rows.sources)
     headers = [dict(row) if row else None for row in rows.headers] if rows.headers and any(rows.headers) else None
@@ -56,6 +59,7 @@ def pack(rows: Batch, signals: Mapping[int, Signal], born: list[int]) -> Iterato
             headers,
             born,
             dict(signals),
+            only_for if rows else [],
         )
     )
     if len(data) <= FRAME_BYTES or len(rows) <= 1:
@@ -63,7 +67,8 @@ def pack(rows: Batch, signals: Mapping[int, Signal], born: list[int]) -> Iterato
         return
     part = max(1, len(rows) // (len(data) // FRAME_BYTES + 2))
     for start in range(0, len(rows), part):
-        yield from pack(rows.slice(start, start + part), signals if start + part >= len(rows) else {}, born)
+        last = start + part >= len(rows)
+        yield from pack(rows.slice(start, start + part), signals if last else {}, born, only_for)
 
 
 def unpack(data: bytes | None, where: str) -> Frame:
@@ -82,7 +87,9 @@ def unpack(data: bytes | None, where: str) -> Frame:
 
 
 def _tabled(sources: list[SourcePartition | None]) -> tuple[list[SourcePartition | None], list[int]]:
-    if not sources or (sources[0] is sources[-1] and sources.count(sources[0]) == len(sources)):
-        return sources[:1], []
-    numbers = {source: number for number, source in enumerate(dict.fromkeys(sources))}
-    return list(numbers), list(map(numbers.__getitem__, sources))
+    numbers: dict[SourcePartition | None, int] = {}
+    index: list[int] = []
+    # Rows come in long runs from one partition, and comparing neighbours is far quicker than hashing each.
+    for source, run in groupby(sources):
+        index += [numbers.setdefault(source, len(numbers))] * len(list(run))
+    return list(numbers), index if len(numbers) > 1 else []

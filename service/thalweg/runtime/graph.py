@@ -47,7 +47,13 @@ class Graph:
 
     def feed(self, entry: Step, taken: Taken) -> None:
         self.reading = taken
-        self.nodes[entry].emit(taken.rows)
+        if taken.only_for:
+            self.services.stats.uncommitted[entry, "out", ""] += len(taken.rows)
+            for step, node in self.nodes.items():
+                if step.name in taken.only_for:
+                    node.receive(taken.rows, MAIN)
+        else:
+            self.nodes[entry].emit(taken.rows)
         self.reading = None
         self.settle()
 
@@ -198,12 +204,19 @@ class Node:
     def registry(self) -> Registry | None:
         return self._services.registry
 
+    @property
+    def values_are_read(self) -> bool:
+        plan = self._services.layout.plan
+        return not any(reader in plan.only_counted for _, reader in plan.downstream(self.step))
+
     def now(self) -> int:
         return self._services.clock.now()
 
     def emit(self, batch: Batch, output: int = MAIN) -> None:
         if batch:
             self._stats.uncommitted[self.step, "late" if output == LATE else "out", ""] += len(batch)
+            if output == LATE and (reading := self._graph.reading) and self.step.name in reading.only_for:
+                return  # They have no values: the code that sent them had no use for late rows.
             for receive, port in self.readers.get(output, ()):
                 receive(batch, port)
 

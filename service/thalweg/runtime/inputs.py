@@ -12,8 +12,8 @@ from thalweg.core.batch import Batch
 from thalweg.core.errors import ThalwegError
 from thalweg.core.time import END_OF_TIME, NO_TIME
 from thalweg.operators.nulls import has_null
-from thalweg.operators.operator import BATCH_ROWS, LATE
-from thalweg.operators.plan import Plan, Source, Step
+from thalweg.operators.operator import BATCH_ROWS
+from thalweg.operators.plan import Source, Step
 from thalweg.runtime import frames
 from thalweg.runtime.decoding import Decoder, marked, raw_batch
 from thalweg.runtime.progress import InputProgress
@@ -27,6 +27,8 @@ class Taken(NamedTuple):
     as_read: Batch
     """The same records, still encoded, for dead letters."""
     born: list[int]
+    only_for: Sequence[str] = ()
+    """As in a `Frame`."""
 
 
 class Input(ABC):
@@ -181,7 +183,7 @@ class ShuffleInput(Input):
         self.senders = {sender: saved.signals.get(sender, UNHEARD) for sender in senders}
         self._rows_done = saved.rows_done
         self._frame: tuple[frames.Frame, Batch] | None = None
-        self._decode = plan.shuffles[step].value.decode if _values_are_read(plan, step) else None
+        self._decode = plan.shuffles[step].value.decode
 
     def signals(self) -> Sequence[Signal]:
         return list(self.senders.values())
@@ -192,19 +194,22 @@ class ShuffleInput(Input):
     def take(self) -> Taken:
         parts: list[Batch] = []
         born: list[int] = []
+        only_for: list[str] = []
         room = self.stride.rows
         while self.pending and room > 0:
             frame, rows = self._frame or self._open_frame()
+            if rows and parts and frame.only_for != only_for:
+                break
             stop = min(self._rows_done + room, len(rows))
             if stop > self._rows_done:
                 parts.append(rows if stop - self._rows_done == len(rows) else rows.slice(self._rows_done, stop))
-                born += frame.born
+                born, only_for = born + frame.born, frame.only_for
             room -= stop - self._rows_done
             self._rows_done = stop
             if stop == len(rows) and self._close_frame(frame):
                 break
         raw = Batch.joined(parts)
-        return Taken(self._decoded(raw), raw, sample(born, 8))
+        return Taken(raw if only_for else self._decoded(raw), raw, sample(born, 8), only_for)
 
     def _open_frame(self) -> tuple[frames.Frame, Batch]:
         fetched = self.pending[0]
@@ -225,8 +230,7 @@ class ShuffleInput(Input):
         return changed
 
     def _decoded(self, raw: Batch) -> Batch:
-        if (decode := self._decode) is None:
-            return raw
+        decode = self._decode
         try:
             return raw.with_values([None if data is None else decode(data) for data in raw.values])
         except ThalwegError:
@@ -245,13 +249,6 @@ class ShuffleInput(Input):
 
     def _where(self) -> str:
         return f"{self.partition.topic!r} partition {self.partition.number}, offset {self.offset}"
-
-
-def _values_are_read(plan: Plan, shuffle: Step) -> bool:
-    return any(
-        reader.reads_values or any(output == LATE for output, _ in plan.downstream(reader))
-        for _, reader in plan.downstream(shuffle)
-    )
 
 
 def _placement_check(source: Step, services: Services, decoder: Decoder) -> Callable[[bytes], int] | None:

@@ -33,10 +33,7 @@ class Outbox:
         self._send = send
         # Frames for many partitions take longer to fill.
         self._send_at = None if holds else max(_SEND_AT_BYTES, layout.slots * _BYTES_A_PARTITION)
-        self._shuffles = {
-            step: _Exchange(layout.plan.topic_read_by(step), layout.widths[step], layout.placement(step, registry))
-            for step in layout.plan.shuffles
-        }
+        self._shuffles = {step: _Exchange(step, layout, registry) for step in layout.plan.shuffles}
         self._retention = dict(layout.retention)
         self._ready: list[tuple[str, Records, int | None]] = []
         self._held_bytes = 0
@@ -113,13 +110,14 @@ class _Exchange:
     Sharing frames among slots keeps watermark traffic at workers times partitions, not partitions squared.
     """
 
-    def __init__(self, topic: str, partitions: int, place: Callable[[bytes], int]) -> None:
-        self.topic = topic
+    def __init__(self, shuffle: Step, layout: Layout, registry: Registry | None) -> None:
+        self.topic = layout.plan.topic_read_by(shuffle)
         self.signals: dict[int, Signal] = {}
         self.waking = False
-        self._place = place
+        self._only_for = layout.plan.only_counted.get(shuffle, [])
+        self._place = layout.placement(shuffle, registry)
         self._places: dict[bytes | None, int] = {None: 0}
-        self._partitions = range(partitions)
+        self._partitions = range(layout.widths[shuffle])
         self._heard: list[dict[int, Signal]] = [{} for _ in self._partitions]
         self._batches: list[Batch] = []
         self._born: list[int] = []
@@ -158,16 +156,17 @@ class _Exchange:
                 news = {slot: signal for slot, signal in self.signals.items() if heard.get(slot) != signal}
                 if numbers or news:
                     heard.update(news)
-                    packed = frames.pack(rows.take(numbers), news, born if numbers else [])
+                    packed = frames.pack(rows.take(numbers), news, born if numbers else [], self._only_for)
                     self._frames.setdefault(partition, []).extend(packed)
 
     def _sorted_out(self, keys: list[bytes | None]) -> list[list[int]]:
         """The numbers of the rows for each partition."""
+        if len(self._places) > _PLACES_REMEMBERED:
+            self._places = {None: 0}
         places = self._places
-        if len(places) > _PLACES_REMEMBERED:
-            places = self._places = {None: 0}
-        places.update({key: self._place(key) for key in set(keys).difference(places) if key is not None})
         numbers: list[list[int]] = [[] for _ in self._partitions]
         for number, key in enumerate(keys):
-            numbers[places[key]].append(number)
+            if (partition := places.get(key)) is None:
+                partition = places[key] = self._place(key or b"")
+            numbers[partition].append(number)
         return numbers

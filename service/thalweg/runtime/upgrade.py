@@ -1,7 +1,7 @@
 """Whether some code may take over the state that a manifest describes."""
 
 from collections.abc import Collection, Iterator
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 import msgspec
 
@@ -9,6 +9,8 @@ from thalweg.operators.operator import MAIN
 from thalweg.operators.plan import Edge, Output, Plan, Source, Step
 from thalweg.runtime.manifest import Design, Manifest, NamedStep
 from thalweg.runtime.type_changes import Difference, differences
+
+_NEED_OLD_ROWS: Final = ("as-of-join", "regroup-members")
 
 
 class Problem(NamedTuple):
@@ -51,6 +53,12 @@ def _differences(deployed: Manifest, new: Design) -> Iterator[tuple[str, Differe
             yield from ((name, difference) for difference in _step_differences(before, new.steps[name]))
         else:
             yield name, Difference(f"this {before.kind} is gone or renamed, so what it holds would be lost", False)
+    for name, step in new.steps.items():
+        # These build on the whole of a table, and its topic is not read again for them.
+        known = {f"topic {topic}" for topic in deployed.inputs} | {f"step {name}" for name in deployed.design.steps}
+        is_new = name not in deployed.design.steps
+        if is_new and step.kind in _NEED_OLD_ROWS and known.intersection(step.upstreams[-1]):
+            yield name, Difference(f"this new {step.kind} would know only the table's rows from now on", False)
     for topic, schema in deployed.design.schemas.items():
         if new.schemas.get(topic, schema) != schema:
             from thalweg.core.avro import upgrade_problems

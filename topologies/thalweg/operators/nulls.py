@@ -1,6 +1,7 @@
 """The rules for null keys and values that many steps share. Only `None` is null."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
+from contextlib import suppress
 from types import NoneType
 from typing import Any
 
@@ -8,7 +9,11 @@ from thalweg.core.batch import Batch
 from thalweg.operators.operator import StepContext, apply
 
 
-def has_null(column: Iterable[object]) -> bool:
+def has_null(column: Collection[object]) -> bool:
+    # Truth is several times quicker to ask for than a type, but some values, such as arrays, refuse to say.
+    with suppress(Exception):
+        if all(column):
+            return False
     # `None in column` would call each value's `__eq__`, which for a dataclass is a Python function.
     return NoneType in map(type, column)
 

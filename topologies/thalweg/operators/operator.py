@@ -43,6 +43,10 @@ class StepContext(Protocol):
     @property
     def registry(self) -> Registry | None: ...
 
+    @property
+    def values_are_read(self) -> bool:
+        """False if this step feeds a shuffle after which rows are only counted."""
+
     def now(self) -> int:
         """The worker's clock."""
 

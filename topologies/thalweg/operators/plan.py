@@ -9,9 +9,9 @@ from functools import cached_property
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from thalweg.core.codec import Codec
-from thalweg.core.policies import ErrorPolicy, Fail
+from thalweg.core.policies import DeadLetter, ErrorPolicy, Fail
 from thalweg.core.time import HOUR
-from thalweg.operators.operator import MAIN, Operator, StepContext
+from thalweg.operators.operator import LATE, MAIN, Operator, StepContext
 
 
 class Edge(NamedTuple):
@@ -96,7 +96,7 @@ class Step:
     hold_back: int = 0
     """How far the W that later steps see stays behind this step's own."""
     reads_values: bool = True
-    """False if it only asks whether a value is null, and passes values on to `LATE` alone."""
+    """False for a named step that only asks whether a value is null, and passes values on to `LATE` alone."""
     longest_wait: int | None = None
     """For a step that uses `wait_for`: the milliseconds that one row can take, retries included."""
     concurrency: int = 1
@@ -172,6 +172,22 @@ class Plan:
             feeding = dict.fromkeys(source for edge in step.timed_inputs for source in found[edge.step])
             found[step] = (step,) if step in self.sources else tuple(feeding)
         return found
+
+    @cached_property
+    def only_counted(self) -> dict[Step, list[str]]:
+        """The shuffles whose values nothing reads, not even a dead letter, each with the steps that count its rows."""
+        if any(isinstance(source.on_error, DeadLetter) for source in self.sources.values()):
+            return {}
+
+        def only_counts(step: Step) -> bool:
+            return not step.reads_values and all(output != LATE for output, _ in self.downstream(step))
+
+        readers = {shuffle: [reader for _, reader in self.downstream(shuffle)] for shuffle in self.shuffles}
+        return {
+            shuffle: sorted(str(step.name) for step in steps)
+            for shuffle, steps in readers.items()
+            if steps and all(map(only_counts, steps))
+        }
 
     def topic_read_by(self, entry: Step) -> str:
         """The topic of a source, or the repartition topic of a shuffle."""

@@ -12,7 +12,7 @@ from thalweg.core.codec import Codec, Place
 from thalweg.core.errors import BadRecordError
 from thalweg.core.serdes import MaybeCodec, NoCodec
 from thalweg.core.values import Origin, Record
-from thalweg.core.verify import verified
+from thalweg.core.verify import VERIFY, verified
 from thalweg.operators.nulls import apply_present
 from thalweg.operators.operator import BATCH_ROWS, Operator, StepContext, apply
 from thalweg.operators.plan import Output
@@ -179,10 +179,17 @@ class Rekey(_Calling):
     def __init__(self, ctx: StepContext, fn: Callable[[Any], Any], key: Codec[Any], value: Codec[Any]) -> None:
         super().__init__(ctx, fn)
         self._encode_key, self._encode_value = verified(key).encode, verified(value).encode
+        # A test finds a wrong type all the same, as the day may come when a step reads the values.
+        self._encodes_values = ctx.values_are_read or VERIFY.get()
+        self._blanks_values = not ctx.values_are_read
 
     def process(self, batch: Batch, port: int) -> None:
         batch, keys = apply(self.ctx, self.fn, batch, batch.values)
-        self.ctx.emit(_encoded(self.ctx, batch.with_keys(keys), self._encode_key, self._encode_value))
+        encode_value = self._encode_value if self._encodes_values else None
+        batch = _encoded(self.ctx, batch.with_keys(keys), self._encode_key, encode_value)
+        if self._blanks_values:
+            batch = batch.with_values([None if value is None else b"" for value in batch.values])
+        self.ctx.emit(batch)
 
 
 class Write(Operator):
@@ -211,10 +218,15 @@ def _key_objects(ctx: StepContext, key: MaybeCodec, batch: Batch) -> tuple[Batch
 
 
 def _encoded(
-    ctx: StepContext, batch: Batch, encode_key: Callable[[Any], bytes] | None, encode_value: Callable[[Any], bytes]
+    ctx: StepContext,
+    batch: Batch,
+    encode_key: Callable[[Any], bytes] | None,
+    encode_value: Callable[[Any], bytes] | None,
 ) -> Batch:
     if encode_key is not None:
         batch, keys = apply_present(ctx, encode_key, batch, batch.keys)
         batch = batch.with_keys(keys)
-    batch, values = apply_present(ctx, encode_value, batch, batch.values)
-    return batch.with_values(values)
+    if encode_value is not None:
+        batch, values = apply_present(ctx, encode_value, batch, batch.values)
+        batch = batch.with_values(values)
+    return batch
