@@ -91,6 +91,13 @@ def test_a_duplicate_name_is_one_message_with_the_users_line(module):
     assert ".py:6" in result.stderr
 
 
+@pytest.mark.parametrize("command", [("topics", SHOP), ("send", SHOP, "clicks"), ("tail", SHOP, "clicks")])
+def test_a_malformed_address_is_wrong_usage(command):
+    result = run(*command, "--brokers", "")
+    assert result.exit_code == 2
+    assert result.stderr.startswith("Error: '' is not a broker's address")
+
+
 def test_durations_and_sizes():
     assert [DURATION(text) for text in ("100ms", "1.5s", "2 m")] == [0.1, 1.5, 120]
     assert [SIZE(text) for text in ("512MiB", "1gi", "2GB")] == [512 * 2**20, 2**30, 2 * 10**9]

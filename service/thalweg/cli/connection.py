@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -37,8 +37,9 @@ class Connection:
         """
         from thalweg.broker.kafka import KafkaBroker
 
-        with closing(KafkaBroker(self.address, self.overrides, group=app_name)) as broker:
+        with ExitStack() as stack:
             try:
+                broker = stack.enter_context(closing(KafkaBroker(self.address, self.overrides, group=app_name)))
                 broker.check()
             except (UnavailableError, RejectedError) as error:
                 raise RefusedError(str(error)) from None

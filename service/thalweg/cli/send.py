@@ -128,6 +128,8 @@ def _nothing_sent(name: str) -> Iterator[None]:
         yield
     except (RefusedError, BrokenPipeError):
         raise
+    except BrokerError as error:
+        raise ThalwegError(f"{str(error).rstrip('.')}. Nothing was sent.") from None
     except ThalwegError as error:
         file = "standard input" if name == "<stdin>" else click.format_filename(name)
         raise ThalwegError(f"{file}: {str(error).rstrip('.')}. Nothing was sent.") from None
