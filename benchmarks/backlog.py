@@ -27,21 +27,18 @@ SAMPLE_EVERY: Final = 0.05
 class Watch:
     """Samples a run."""
 
-    def __init__(self, rig: Rig, case: Case, app: str, inputs: list[str], running: Running) -> None:
-        self._cluster, self._case, self._app, self._inputs, self._running = rig.cluster, case, app, inputs, running
-        self._offsets: object = None
-        self.samples = [Sample(time.monotonic(), 0, [0] * case.clicks.partitions, 0.0)]
+    def __init__(self, committed: Callable[[], int], visible: Callable[[], list[int]], running: Running) -> None:
+        self._committed, self._visible, self._running = committed, visible, running
+        self.samples = [Sample(time.monotonic(), 0, visible(), 0.0)]
         self.moved_at = time.monotonic()
-        """When the engine last committed anything new, on an internal topic too."""
+        """When the engine last committed anything new."""
 
     def sample(self) -> None:
-        committed = self._cluster.committed(self._app)
-        visible = self._cluster.ends(output_of(self._app), self._case.clicks.partitions)
+        read, visible, last = self._committed(), self._visible(), self.samples[-1]
         now = time.monotonic()
-        read = sum(committed.get(topic, 0) for topic in self._inputs)
+        if (read, visible) != (last.read, last.visible):
+            self.moved_at = now
         self.samples.append(Sample(now, read, visible, self._running.cpu_seconds()))
-        if (committed, visible) != self._offsets:
-            self._offsets, self.moved_at = (committed, visible), now
 
     def is_busy(self) -> bool:
         """Whether the engine used much of the last second, as one does that has a long commit in hand."""
@@ -57,9 +54,10 @@ def drain(rig: Rig, case: Case, *, skip: int = 0) -> Outcome:
     with (
         rig.fresh_app(case) as app,
         closing(rig.cluster.reader(output_of(app), [0] * case.clicks.partitions)) as reader,
+        rig.cluster.progress(app, inputs, case.clicks.partitions) as committed,
         rig.start(case, app, inputs, rig.commit_ms) as running,
     ):
-        watch = Watch(rig, case, app, inputs, running)
+        watch = Watch(committed, lambda: rig.cluster.ends(output_of(app), case.clicks.partitions), running)
         with every(SAMPLE_EVERY, watch.sample) as check_sampling:
             verdict = _await_answer(rig, case, watch, reader, [running.check, check_sampling])
         watch.sample()

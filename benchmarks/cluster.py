@@ -1,14 +1,13 @@
 """The benchmark's own view of Kafka: topics, offsets, loading input and reading results."""
 
 import time
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
 from typing import Any, Final
 
 from confluent_kafka import (
     OFFSET_BEGINNING,
     Consumer,
-    ConsumerGroupTopicPartitions,
     IsolationLevel,
     KafkaException,
     Producer,
@@ -32,7 +31,8 @@ class Cluster:
     def wait_until_ready(self) -> None:
         """A new broker makes its topic of offsets when it is first asked for some."""
         self._admin.list_topics(timeout=10)
-        self._await(lambda: self.committed("benchmark") == {})
+        with self.progress("benchmark", ["any"], 1) as committed:
+            self._await(lambda: committed() == 0)
 
     def topics(self) -> set[str]:
         return set(self._admin.list_topics(timeout=TIMEOUT).topics)
@@ -56,13 +56,15 @@ class Cluster:
         found = self._admin.list_offsets(wanted, isolation_level=IsolationLevel.READ_COMMITTED)
         return [found[partition].result().offset for partition in wanted]
 
-    def committed(self, group: str) -> dict[str, int]:
-        """The sum of the group's committed offsets, by topic."""
-        found = self._admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)])[group].result()
-        sums: dict[str, int] = {}
-        for partition in found.topic_partitions:
-            sums[partition.topic] = sums.get(partition.topic, 0) + max(partition.offset, 0)
-        return sums
+    @contextmanager
+    def progress(self, group: str, topics: Iterable[str], partitions: int) -> Iterator[Callable[[], int]]:
+        """Gives a function that sums the group's committed offsets on those topics."""
+        # Not the admin client, which can crash the process when it asks a new broker. Nor read_committed, which
+        # would wait for offsets that an open transaction holds.
+        options = {"group.id": group, "enable.auto.commit": False, "isolation.level": "read_uncommitted"}
+        wanted = [TopicPartition(topic, number) for topic in topics for number in range(partitions)]
+        with closing(Consumer(self._client | options)) as consumer:
+            yield lambda: sum(max(found.offset, 0) for found in consumer.committed(wanted, TIMEOUT))
 
     def producer(self, linger_ms: int = 5) -> Producer:
         return Producer(
@@ -135,14 +137,14 @@ class Reader:
 
     def poll(self, timeout: float) -> int:
         """Returns how many records came."""
-        closing = CLOSING.encode()
+        about_closing = CLOSING.encode()
         batch = self._consumer.consume(10_000, timeout)
         for message in batch:
             if error := message.error():
                 raise BenchmarkError(f"could not read the results: {error}")
             key = message.key() or b""
             self.messages.append((key, message.value() or b"null"))
-            if not key.startswith(closing):
+            if not key.startswith(about_closing):
                 self.last_results[message.partition() or 0] = message.offset() or 0
         return len(batch)
 

@@ -56,11 +56,11 @@ class Running:
 def pinned(
     command: Sequence[str], environment: Mapping[str, str], *, core: int, cwd: Path, log: Path
 ) -> Iterator[Running]:
-    """Runs the command, and ends it with SIGKILL."""
+    """Runs the command, and ends it with SIGKILL, also if this process dies."""
     log.parent.mkdir(parents=True, exist_ok=True)
     with log.open("ab") as output:
         process = subprocess.Popen(
-            ["taskset", "--cpu-list", str(core), *command],
+            ["setpriv", "--pdeathsig", "KILL", "taskset", "--cpu-list", str(core), *command],
             env=environment,
             cwd=cwd,
             stdin=subprocess.DEVNULL,

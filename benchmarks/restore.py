@@ -62,15 +62,16 @@ def _build(rig: Rig, case: Case) -> None:
     total = case.clicks.records + CLOSERS * case.clicks.partitions
     for topic in {_probes(case), output_of(app)} - rig.cluster.topics():
         rig.cluster.create(topic, case.clicks.partitions)
-    if rig.cluster.committed(app).get(source) == total:
-        return
-    deadline = time.monotonic() + SLOWER_TO_BUILD * rig.time_limit
-    with rig.start(case, app, [source, _probes(case)], rig.commit_ms) as running:
-        while rig.cluster.committed(app).get(source) != total:
-            running.check()
-            if time.monotonic() > deadline:
-                raise BenchmarkError("out of time while building the state")
-            time.sleep(0.2)
+    with rig.cluster.progress(app, [source], case.clicks.partitions) as committed:
+        if committed() == total:
+            return
+        deadline = time.monotonic() + SLOWER_TO_BUILD * rig.time_limit
+        with rig.start(case, app, [source, _probes(case)], rig.commit_ms) as running:
+            while committed() < total:
+                running.check()
+                if time.monotonic() > deadline:
+                    raise BenchmarkError("out of time while building the state")
+                time.sleep(0.2)
 
 
 def _send_probe(rig: Rig, case: Case) -> list[str]:

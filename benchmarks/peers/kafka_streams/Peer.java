@@ -63,7 +63,7 @@ public class Peer {
                     JoinWindows.ofTimeDifferenceAndGrace(Duration.ofSeconds(10), GRACE).before(Duration.ZERO),
                     StreamJoined.with(TEXT, CLICK, CLICK)), Pair.class);
             case "repeats" -> write(clicks.merge(read(builder, setting("SECOND_INPUT")))
-                    .groupByKey().count().toStream().filter((user, count) -> count > 1), Long.class);
+                    .groupByKey(Grouped.with(TEXT, CLICK)).count().toStream().filter((user, count) -> count > 1), Long.class);
             default -> throw new IllegalArgumentException("No such job: " + job);
         }
     }
