@@ -52,6 +52,10 @@ securityContext:
   value: {{ quote .Values.app }}
 - name: THALWEG_BROKERS
   value: {{ quote .Values.brokers }}
+{{- with .Values.replicationFactor }}
+- name: THALWEG_REPLICATION_FACTOR
+  value: {{ quote . }}
+{{- end }}
 {{- with .Values.schemaRegistry.url }}
 - name: THALWEG_SCHEMA_REGISTRY
   value: {{ include "thalweg.literal" . | quote }}

@@ -59,10 +59,12 @@ spec:
               value: $(POD_NAME).{{ include "thalweg.peers" . }}.{{ .Release.Namespace }}.svc:8080
             - name: THALWEG_STATE_DIR
               value: /var/lib/thalweg
-            - name: THALWEG_MEMORY
+            - name: POD_MEMORY
               valueFrom:
                 resourceFieldRef:
                   resource: limits.memory
+            - name: THALWEG_MEMORY
+              value: $(POD_MEMORY)B
             - name: THALWEG_WORKERS
               value: {{ quote .Values.workers }}
             - name: THALWEG_GUARANTEE
@@ -71,10 +73,6 @@ spec:
               value: {{ .Values.commitInterval }}
             - name: THALWEG_LOG_FORMAT
               value: {{ .Values.logFormat }}
-            {{- with .Values.replicationFactor }}
-            - name: THALWEG_REPLICATION_FACTOR
-              value: {{ quote . }}
-            {{- end }}
             {{- if .Values.queries.token }}
             - name: THALWEG_TOKEN_FILE
               value: /etc/thalweg/secrets/token

@@ -1,0 +1,4 @@
+ARG BASE
+FROM ${BASE}
+COPY shop.py .
+ENV THALWEG_APP=shop:app

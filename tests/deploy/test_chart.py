@@ -1,0 +1,65 @@
+"""What Helm alone can tell about the chart."""
+
+import json
+import re
+
+import pytest
+import yaml
+
+from tests.deploy.cluster import FOUR_VALUES
+from tests.deploy.tools import CHART, HERE, kubernetes_tool, python_tool, run
+
+pytestmark = pytest.mark.containers
+
+EVERY_OPTION = yaml.safe_load((HERE / "every-option.yaml").read_text())
+SCALING = {"enabled": True, "group": "shop", "topics": ["clicks"]}
+
+
+def helm(*words, values):
+    return run(kubernetes_tool("helm"), *words, CHART, "--values=-", stdin=json.dumps(values), check=False)
+
+
+@pytest.mark.parametrize("values", [FOUR_VALUES, EVERY_OPTION], ids=["four values", "every option"])
+def test_strict_lint_passes(values):
+    done = helm("lint", "--strict", values=values)
+    assert done.returncode == 0, done.stdout
+
+
+def test_every_option_is_tried():
+    defaults = yaml.safe_load((CHART / "values.yaml").read_text())
+    assert [name for name in defaults if EVERY_OPTION.get(name, defaults[name]) == defaults[name]] == ["reset"]
+
+
+def test_every_variable_that_it_sets_is_a_flag():
+    """The app would ignore a misspelt one."""
+    rendered = helm("template", values=EVERY_OPTION).stdout + helm("template", values=FOUR_VALUES).stdout
+    known = re.findall(r"THALWEG_\w+", run(python_tool("thalweg"), "run", "--help").stdout)
+    assert set(re.findall(r"THALWEG_\w+", rendered)) - set(known) <= {"THALWEG_APP"}
+    assert "THALWEG_SCHEMA_REGISTRY_CERT_FILE" in rendered
+
+
+@pytest.mark.parametrize(
+    ("values", "named"),
+    [
+        ({"app": "shop"}, "/app"),
+        ({"brokers": ""}, "/brokers"),
+        ({"image": {"repository": "shop"}}, "/image/tag"),
+        ({"replica": 3}, "replica"),
+        ({"persistence": {"sise": "1Gi"}}, "sise"),
+        ({"resources": {"limits": {"memory": None}}}, "memory"),
+        ({"guarantee": "exactly_once"}, "/guarantee"),
+        ({"kafka": {"settings": {"sasl.password": "in the open"}}}, "sasl.password"),
+        ({"kafka": {"secrets": {"sasl.password": {"secret": "user"}}}}, "key"),
+        ({"autoscaling": {"enabled": True}}, "/autoscaling/topics"),
+        ({"autoscaling": SCALING | {"minReplicas": 0}}, "/autoscaling/minReplicas"),
+        ({"autoscaling": SCALING | {"minReplicas": 9}}, "above autoscaling.maxReplicas"),
+        ({"autoscaling": SCALING, "kafka": {"settings": {"security.protocol": "SASL_SSL"}}}, "sasl.mechanism"),
+        ({"networkPolicy": {"enabled": True}}, "/networkPolicy/egress"),
+        ({"alerts": {"enabled": True}}, "serviceMonitor.enabled"),
+        ({"reset": {"confirm": True}}, "/reset/enabled"),
+    ],
+)
+def test_a_mistake_is_refused_by_name(values, named):
+    done = helm("template", values=FOUR_VALUES | values)
+    assert done.returncode != 0
+    assert named in done.stderr
