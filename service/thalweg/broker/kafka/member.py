@@ -1,6 +1,5 @@
 """A consumer that only holds a seat in the group."""
 
-import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Final
@@ -10,6 +9,7 @@ from confluent_kafka import OFFSET_END, Consumer, KafkaError, KafkaException, To
 from thalweg.broker.errors import AbortError, BrokerError, RejectedError, missing_topic, seat_taken
 from thalweg.broker.interface import GroupOffset, Listener, Partition, Seat
 from thalweg.broker.kafka.codes import ACL_NEEDED, MISSING, NOT_IN_GENERATION
+from thalweg.broker.kafka.deadline import returns_within
 from thalweg.broker.kafka.link import Link, log
 from thalweg.broker.limits import check_metadata
 
@@ -93,9 +93,7 @@ class KafkaMember:
         finally:
             self._held.clear()
             self._joined = False
-            leaving = threading.Thread(target=self._leave, name="thalweg-kafka-leave", daemon=True)
-            leaving.start()
-            leaving.join(_LEAVE_SECONDS)
+            returns_within(_LEAVE_SECONDS, self._leave)
         self._raise_from_listener()
 
     def _leave(self) -> None:

@@ -4,6 +4,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import repeat
 from operator import length_hint
 from typing import Any, Final
@@ -20,6 +21,7 @@ from thalweg.broker.errors import (
 )
 from thalweg.broker.interface import GroupOffset, Member, Partition, Records
 from thalweg.broker.kafka.codes import ACL_NEEDED, MISSING, RECORD_FAULTS
+from thalweg.broker.kafka.deadline import returns_within
 from thalweg.broker.kafka.link import Link
 from thalweg.broker.kafka.member import KafkaMember, to_kafka
 from thalweg.broker.limits import storable_timestamps
@@ -50,7 +52,7 @@ class KafkaWriter:
 
         queue_bytes = min(max(buffer_bytes // 2, _SMALLEST_QUEUE), 2**30)
         timeout_ms = max(round(timeout * 1000), 1000)
-        defaults = {
+        defaults: dict[str, object] = {
             "queue.buffering.max.kbytes": queue_bytes // 1024,
             "queue.buffering.max.messages": queue_bytes // _MESSAGE_OVERHEAD,
             # The topic's own limit on a record decides. Batches stay well under the default one.
@@ -68,6 +70,8 @@ class KafkaWriter:
         }
         if transactional_id is not None:
             fixed |= {"transactional.id": transactional_id, "transaction.timeout.ms": timeout_ms}
+            # Going back to the first addresses after an outage strands `send_offsets`. A new writer does it safely.
+            defaults["metadata.recovery.strategy"] = "none"
         self._client: Producer | None = link.open(Producer, "producer", defaults, fixed)
         if transactional_id is not None:
             self._start()
@@ -181,13 +185,19 @@ class KafkaWriter:
 
     def send_offsets(self, offsets: Mapping[Partition, GroupOffset], member: Member) -> None:
         assert isinstance(member, KafkaMember)
-        positions = to_kafka(offsets)
+        positions, doing = to_kafka(offsets), f"commit offsets for group {member.group!r}"
         try:
-            with self._translating(f"commit offsets for group {member.group!r}"):
-                self._producer.send_offsets_to_transaction(positions, member.metadata(), self._timeout)
+            with self._translating(doing):
+                send = partial(self._producer.send_offsets_to_transaction, positions, member.metadata(), self._timeout)
+                # librdkafka ignores this time-out while it waits for the group's coordinator, which can be for ever.
+                returned = returns_within(self._timeout + _GRACE_SECONDS, send)
         except AbortError as error:
             self._failure = error
             raise
+        if not returned:
+            # The call that is left behind commits nothing, and the next writer with this id fences it.
+            self.close()
+            raise WriterLostError(f"could not {doing}: its coordinator did not answer")
 
     def commit(self) -> None:
         self._flush()

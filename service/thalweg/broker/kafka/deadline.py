@@ -1,0 +1,25 @@
+"""A deadline for the calls of librdkafka that have none, or do not keep to it."""
+
+import threading
+from collections.abc import Callable
+
+
+def returns_within(seconds: float, call: Callable[[], object]) -> bool:
+    """Raises what the call raises. If it takes longer, it is left behind on a thread that does not hold up an exit."""
+    raised: list[Exception] = []
+
+    def run() -> None:
+        try:
+            call()
+        except Exception as error:
+            # Its traceback would tie the client into a cycle, and a client ends only with its last reference.
+            raised.append(error.with_traceback(None))
+
+    thread = threading.Thread(target=run, name="thalweg-kafka-call", daemon=True)
+    thread.start()
+    thread.join(seconds)
+    if thread.is_alive():
+        return False
+    if raised:
+        raise raised.pop()
+    return True
