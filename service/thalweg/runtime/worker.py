@@ -114,7 +114,7 @@ class Worker:
         self._chores = Chores(broker, disks, layout, now)
         self.intake = Intake(broker, plan, clock, budget.reader)
         self.restorer = Restorer(broker, self._disks, layout, clock, self.stats, budget.reader)
-        card = Card(settings.instance_id or identity[:8], settings.session_timeout, settings.advertise)
+        self.card = card = Card(settings.instance_id or identity[:8], settings.session_timeout, settings.advertise)
         poll_timeout = settings.poll_timeout + 2 * sum(waits) / 1000
         seat = Seat(
             plan.app,
