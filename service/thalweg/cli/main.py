@@ -22,6 +22,7 @@ COMMANDS: Final[dict[str, str]] = {
     "send": "thalweg.cli.send",
     "tail": "thalweg.cli.tail",
     "describe": "thalweg.cli.describe",
+    "status": "thalweg.cli.status",
     "check": "thalweg.cli.check",
     "reset": "thalweg.cli.reset",
     "import-faust": "thalweg.cli.import_faust",

@@ -1,0 +1,160 @@
+"""`thalweg run`."""
+
+from __future__ import annotations
+
+import logging
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, get_args
+
+import click
+
+from thalweg.cli.check import accept_change_option
+from thalweg.cli.connection import Connection
+from thalweg.cli.http_flags import ADDRESS, token_option
+from thalweg.cli.options import DURATION, SIZE, app_argument, connection_options
+from thalweg.cli.run.job import Job, checked_settings
+from thalweg.cli.run.logs import LEVELS, LogFormat, Logs
+from thalweg.cli.run.working import work
+from thalweg.core.errors import RefusedError, ThalwegError
+from thalweg.dsl.topology import plan_of
+from thalweg.runtime.settings import Guarantee, Settings
+from thalweg.runtime.startup import review
+from thalweg.server.addresses import Address, listen, read_token, seen_by_peers
+
+if TYPE_CHECKING:
+    import socket
+    from collections.abc import Sequence
+
+    from thalweg.dsl import Topology
+    from thalweg.operators.plan import Plan
+    from thalweg.server.workers import Handle
+
+log = logging.getLogger("thalweg")
+
+
+@click.command("run")
+@app_argument
+@connection_options
+@click.option(
+    "--state-dir",
+    type=click.Path(path_type=Path),
+    default="thalweg-state",
+    help="Where state is kept. It is a cache of Kafka, and each instance needs its own.",
+)
+@click.option("--workers", type=click.IntRange(1, 256), default=1, help="Processes. Each uses one core.")
+@click.option("--drain", is_flag=True, help="Alone, read the inputs to their end, close every window, seal and exit.")
+@click.option("--guarantee", type=click.Choice(get_args(Guarantee)), default="exactly-once", help="After a failure.")
+@click.option(
+    "--commit-interval", type=DURATION, default="100ms", help="Between commits. Under a backlog it stretches to 1s."
+)
+@click.option(
+    "--memory",
+    type=SIZE,
+    help="One budget for all caches and buffers. [default: the cgroup's limit, or 512MiB a worker]",
+)
+@click.option("--instance-id", help="A stable, unique name, so that a quick restart moves no state.")
+@click.option("--http", type=ADDRESS, help="Serve probes, metrics, status, queries and the live page here.")
+@click.option(
+    "--advertise", type=ADDRESS, help="Where other instances reach --http. [default: its address, or the host's]"
+)
+@token_option
+@click.option("--log-format", type=click.Choice(get_args(LogFormat)), default="text", help="One line for each event.")
+@click.option("--log-level", type=click.Choice(LEVELS, case_sensitive=False), default="info", help="The least to log.")
+@click.option("--replication-factor", type=click.IntRange(1), help="For internal topics. [default: the broker's]")
+@accept_change_option
+def command(
+    app: Topology,
+    connection: Connection,
+    state_dir: Path,
+    workers: int,
+    drain: bool,
+    guarantee: Guarantee,
+    commit_interval: float,
+    memory: int | None,
+    instance_id: str | None,
+    http: Address | None,
+    advertise: Address | None,
+    token_file: Path | None,
+    log_format: LogFormat,
+    log_level: str,
+    replication_factor: int | None,
+    accept_change: tuple[str, ...],
+) -> None:
+    """Run APP until it is stopped.
+
+    Start it several times, each with its own --state-dir, and the instances share the work.
+    """
+    context, logs = click.get_current_context(), Logs(log_format, log_level)
+    logs.start()
+    try:
+        plan = plan_of(app)
+        asked = Settings(
+            guarantee=guarantee,
+            commit_interval=commit_interval,
+            instance_id=instance_id,
+            replication=replication_factor,
+            drain=drain,
+            accepted_changes=frozenset(accept_change),
+        )
+        settings = checked_settings(asked, connection.overrides, memory, workers)
+        _check_advertise(http, advertise)
+        token = read_token(token_file) if token_file else None
+        with ExitStack() as stack:
+            listener = None
+            if http:
+                listener = stack.enter_context(listen(http))
+                http = Address(http.host, listener.getsockname()[1])
+                settings = replace(settings, advertise=str(advertise or seen_by_peers(http)))
+                log.info("serving on http://%s, and to peers as %s", http, settings.advertise)
+            job = Job(context.params["app_reference"], connection, settings, state_dir, logs)
+            if workers == 1:
+                code = _run_alone(plan, job, listener, token, stack)
+            else:
+                code = _run_several(plan, job, workers, listener, token, stack)
+    except ThalwegError as error:
+        code = logs.report(error)
+    context.exit(code)
+
+
+def _check_advertise(http: Address | None, advertise: Address | None) -> None:
+    if advertise and not http:
+        raise RefusedError("--advertise says where peers reach this instance's --http; give that too")
+    if advertise and (advertise.is_wildcard or not advertise.port):
+        raise RefusedError(f"no peer could reach {advertise}; give --advertise this host's name or address, and a port")
+
+
+def _run_alone(plan: Plan, job: Job, listener: socket.socket | None, token: str | None, stack: ExitStack) -> int:
+    handle = None
+    broker = stack.enter_context(job.connection.broker(plan.app))
+    if listener:
+        from thalweg.server.workers import LocalHandle
+
+        handle = LocalHandle()
+        _serve(plan, job, listener, token, [handle], stack)
+    work(plan, job, broker, handle, show_progress=True)
+    return 0
+
+
+def _run_several(
+    plan: Plan, job: Job, count: int, listener: socket.socket | None, token: str | None, stack: ExitStack
+) -> int:
+    from thalweg.cli.run.supervisor import Supervisor
+
+    with job.connection.broker(plan.app) as broker:
+        review(broker, plan, job.settings)  # So that a refusal is told once, not by each worker.
+    supervisor = Supervisor([job.for_worker(index) for index in range(count)])
+    if listener:
+        _serve(plan, job, listener, token, supervisor.handles, stack)
+    return supervisor.run()
+
+
+def _serve(
+    plan: Plan, job: Job, listener: socket.socket, token: str | None, workers: Sequence[Handle], stack: ExitStack
+) -> None:
+    from thalweg.server.serving import Server
+
+    broker, registry = stack.enter_context(job.connection.broker(plan.app)), job.connection.registry()
+    server = Server(listener, plan, job.settings, broker, registry, workers, token, beside_worker=len(workers) == 1)
+    stack.enter_context(server.running())

@@ -1,0 +1,92 @@
+"""All that one worker process needs to know, worked out from the flags and checked."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Final
+
+import msgspec
+
+from thalweg.cli.connection import Connection
+from thalweg.cli.run.logs import Logs
+from thalweg.core.errors import RefusedError
+from thalweg.runtime.cgroup import memory_limit
+from thalweg.runtime.settings import MIB, Settings
+
+_LEAST_MEMORY: Final = 96 * MIB
+_SUPERVISOR_MEMORY: Final = 64 * MIB
+_STATIC_SESSION: Final = 45.0
+
+
+@dataclass(frozen=True)
+class Job:
+    app_reference: str
+    connection: Connection
+    settings: Settings
+    state_dir: Path
+    logs: Logs
+    index: int = 0
+
+    def for_worker(self, index: int) -> Job:
+        """Worker 0 is a lone worker in all that lasts, so that changing --workers moves no more than it must."""
+        name = self.settings.instance_id
+        settings = replace(self.settings, instance_id=f"{name}.{index}" if name and index else name)
+        return replace(self, settings=settings, logs=replace(self.logs, worker=index), index=index)
+
+    def directory(self, app: str) -> Path:
+        # No app's name has an "@".
+        return self.state_dir / (f"{app}@{self.index}" if self.index else app)
+
+    def encode(self) -> bytes:
+        return msgspec.msgpack.encode(self, enc_hook=str)
+
+    @classmethod
+    def decode(cls, data: bytes) -> Job:
+        return msgspec.msgpack.decode(data, type=cls, dec_hook=lambda kind, text: kind(text))
+
+
+def checked_settings(asked: Settings, overrides: Mapping[str, str], memory: int | None, workers: int) -> Settings:
+    """Each worker's settings: those that were asked for, with its share of the memory and the Kafka time-outs."""
+    session = _STATIC_SESSION if asked.instance_id else Settings.session_timeout
+    transaction = max(Settings.transaction_timeout, 3 * asked.commit_interval)
+    settings = replace(
+        asked,
+        memory=_share(memory or memory_limit(), workers),
+        session_timeout=_timeout(overrides, "session.timeout.ms", session),
+        transaction_timeout=_timeout(overrides, "transaction.timeout.ms", transaction),
+        poll_timeout=_timeout(overrides, "max.poll.interval.ms", Settings.poll_timeout),
+    )
+    if settings.transaction_timeout < 2 * max(settings.commit_interval, 1.0):
+        raise RefusedError(
+            "transactions would time out before they are committed; make transaction.timeout.ms at least 2000, and "
+            "twice --commit-interval"
+        )
+    if settings.instance_id is not None and not re.fullmatch(r"[A-Za-z0-9._-]{1,200}", settings.instance_id):
+        raise RefusedError("--instance-id takes 1 to 200 of the letters A to Z, digits, '.', '-' and '_'")
+    if settings.drain and workers > 1:
+        raise RefusedError("a drain runs alone, in one worker; give --workers 1")
+    return settings
+
+
+def _share(memory: int | None, workers: int) -> int:
+    if memory is None:
+        return Settings.memory
+    share = memory if workers == 1 else (memory - _SUPERVISOR_MEMORY) // workers
+    if share < _LEAST_MEMORY:
+        total = (workers * _LEAST_MEMORY + _SUPERVISOR_MEMORY) // MIB
+        several = f", so {workers} and their supervisor need {total}MiB" if workers > 1 else ""
+        raise RefusedError(
+            f"a worker needs {_LEAST_MEMORY // MIB}MiB of memory or more{several}; raise --memory or the limit"
+        )
+    return share
+
+
+def _timeout(overrides: Mapping[str, str], key: str, default: float) -> float:
+    if key not in overrides:
+        return default
+    if not overrides[key].isdecimal() or not int(overrides[key]):
+        raise RefusedError(f"{key} must be a whole number of milliseconds above 0, not {overrides[key]!r}")
+    return int(overrides[key]) / 1000

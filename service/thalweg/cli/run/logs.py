@@ -1,0 +1,86 @@
+"""The log of `thalweg run`, as text or JSON. Whatever a record or an error holds, it cannot pass for a log line."""
+
+from __future__ import annotations
+
+import io
+import json
+import logging
+from contextlib import redirect_stderr
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Final, Literal, TypeAlias
+
+import click
+
+from thalweg.cli.failures import report
+from thalweg.core.errors import ThalwegError
+
+LogFormat: TypeAlias = Literal["text", "json"]
+
+LEVELS: Final = ("debug", "info", "warning", "error")
+
+
+@dataclass(frozen=True)
+class Logs:
+    format: LogFormat
+    level: str
+    worker: int | None = None
+    """Its index, where there are several."""
+
+    def start(self) -> None:
+        handler = logging.StreamHandler()
+        handler.setFormatter(_Json(self.worker) if self.format == "json" else _Text(self.worker))
+        level = logging.getLevelNamesMapping()[self.level.upper()]
+        # Other libraries' debug lines can hold headers and passwords.
+        logging.basicConfig(level=max(level, logging.INFO), handlers=[handler], force=True)
+        logging.getLogger("thalweg").setLevel(level)
+        logging.captureWarnings(True)
+
+    def report(self, error: ThalwegError) -> int:
+        """Tells why the process ends, and gives the exit code."""
+        with redirect_stderr(io.StringIO()) as told:
+            code = report(error)
+        traceback = told.getvalue().removesuffix(click.unstyle(f"Error: {error}\n"))
+        if self.format == "json":
+            logging.getLogger("thalweg").error("%s", error, extra={"traceback": traceback})
+        else:
+            for part in filter(None, (traceback, f"Error: {error}")):
+                click.echo(indented(part), err=True)
+        return code
+
+
+def printable(text: str) -> str:
+    """Spells out line breaks and all other control characters."""
+    return text if text.isprintable() else "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
+
+
+def indented(text: str) -> str:
+    """Keeps the lines of a traceback or a long message, but lets only the first begin at the margin."""
+    return "\n  ".join(map(printable, text.rstrip("\n").split("\n")))
+
+
+class _Text(logging.Formatter):
+    def __init__(self, worker: int | None) -> None:
+        super().__init__()
+        self._prefix = "" if worker is None else f"[worker {worker}] "
+
+    def format(self, record: logging.LogRecord) -> str:
+        line = f"{self.formatTime(record)} {record.levelname} {self._prefix}{printable(record.getMessage())}"
+        return f"{line}\n  {indented(self.formatException(record.exc_info))}" if record.exc_info else line
+
+
+class _Json(logging.Formatter):
+    def __init__(self, worker: int | None) -> None:
+        super().__init__()
+        self._worker = worker
+
+    def format(self, record: logging.LogRecord) -> str:
+        fields = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "worker": self._worker,
+            "message": record.getMessage(),
+            "traceback": self.formatException(record.exc_info) if record.exc_info else vars(record).get("traceback"),
+        }
+        return json.dumps({name: value for name, value in fields.items() if value not in (None, "")}, default=str)

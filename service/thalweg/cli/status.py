@@ -1,0 +1,160 @@
+"""`thalweg status`"""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Final
+
+import click
+import msgspec
+
+from thalweg.cli.connection import Connection
+from thalweg.cli.http_flags import token_option
+from thalweg.cli.options import app_argument, connection_options
+from thalweg.cli.run.logs import printable
+from thalweg.core.time import NO_TIME, format_time
+from thalweg.dsl.topology import plan_of
+from thalweg.server.addresses import read_token
+from thalweg.server.cluster import Cluster
+from thalweg.server.histograms import Summary
+from thalweg.server.status import Latency, Status, Throughput
+
+if TYPE_CHECKING:
+    from thalweg.dsl import Topology
+
+_TIMEOUT: Final = 10.0
+
+
+@click.command("status")
+@app_argument
+@connection_options
+@token_option
+@click.option("--format", "form", type=click.Choice(["text", "json"]), default="text", help="How to print.")
+def command(app: Topology, connection: Connection, token_file: Path | None, form: str) -> None:
+    """Prints an app's owners, lag and watermarks, and what is holding time back.
+
+    All of that comes from Kafka. Instances that were started with --http add rates and latencies.
+    """
+    plan, token = plan_of(app), read_token(token_file) if token_file else None
+    with connection.broker(plan.app) as broker:
+        cluster = Cluster(broker, plan, _TIMEOUT)
+        cluster.layout()
+        status = asyncio.run(_survey(cluster, token))
+    if form == "json":
+        click.echo(msgspec.json.format(msgspec.json.encode(status)))
+    else:
+        click.echo("\n".join(map(printable, _text(status))))
+    if not status.brokers_reachable:
+        click.get_current_context().exit(1)
+
+
+async def _survey(cluster: Cluster, token: str | None) -> Status:
+    from thalweg.server.peers import Peers
+    from thalweg.server.survey import Survey
+
+    peers = Peers(cluster.plan.app, token)
+    try:
+        return await Survey(cluster, peers).status()
+    finally:
+        await peers.close()
+
+
+def _text(status: Status) -> Iterator[str]:
+    yield f"App {status.app}: {status.state}" + ("" if status.lag is None else f", {status.lag:,} records behind")
+    yield from (f"  ! {problem}" for problem in status.problems)
+    yield from _workers(status)
+    if status.throughput and status.latency:
+        yield from _figures(status, status.throughput, status.latency)
+    elif status.workers:
+        yield from ("", "Rates and latencies come from instances that serve --http, and none answered.")
+    yield from _table(
+        ["Topic", "partition", "owner", "offset", "lag", "watermark"],
+        [
+            [
+                each.topic,
+                str(each.partition),
+                each.owner or "-",
+                f"{each.offset:,}",
+                "-" if each.lag is None else f"{each.lag:,}",
+                _time(each.watermark) + (" (idle)" if each.idle else ""),
+            ]
+            for each in status.partitions
+        ],
+    )
+    for waiting in status.waiting:
+        yield from ("", f"{waiting.step} waits, with watermark {_time(waiting.watermark)}")
+        yield from (f"  {waiting.why}", f"  {waiting.release}")
+
+
+def _workers(status: Status) -> Iterator[str]:
+    rows = [
+        [
+            worker.name,
+            worker.address or "-",
+            ",".join(map(str, worker.slots)) or "-",
+            "-" if worker.busy is None else f"{worker.busy:.0%}",
+        ]
+        for worker in status.workers
+    ]
+    yield from _table(["Worker", "address", "slots", "busy"], rows)
+    for restore in (restore for worker in status.workers for restore in worker.restores):
+        yield f"  slot {restore.slot} is {restore.doing} ({restore.done:,} of {restore.total:,})"
+
+
+def _figures(status: Status, flow: Throughput, latency: Latency) -> Iterator[str]:
+    yield ""
+    yield (
+        f"Records a second: {flow.in_per_second:,.0f} in, {flow.out_per_second:,.0f} out "
+        f"(in on average {flow.average_per_second:,.0f}, at the peak {flow.peak_per_second:,.0f})"
+    )
+    yield (
+        f"Records so far: {flow.records_in:,} in, {flow.records_out:,} out, {flow.late:,} late, "
+        f"{flow.dropped:,} dropped, {flow.dead_lettered:,} dead-lettered"
+    )
+    parts = {
+        "end to end": latency.end_to_end,
+        "wait in the topic": latency.topic_wait,
+        "wait for the commit": latency.commit_wait,
+    }
+    yield from _table(["Latency", *_SUMMARY], [[name, *_summary(part)] for name, part in parts.items()])
+    yield from _table(
+        ["Step", "in/s", "out/s", *_SUMMARY, "time", ""],
+        [
+            [
+                step.id,
+                f"{step.in_per_second:,.0f}",
+                f"{step.out_per_second:,.0f}",
+                *_summary(step.latency),
+                f"{step.share:.0%}",
+                f"<- slowest ({step.site})" if step.id == status.slowest_step else "",
+            ]
+            for step in status.steps
+        ],
+    )
+
+
+_SUMMARY: Final = ("mean", "p50", "p95", "p99")
+
+
+def _summary(summary: Summary | None) -> list[str]:
+    return [_duration(getattr(summary, part)) if summary else "-" for part in _SUMMARY]
+
+
+def _duration(milliseconds: float) -> str:
+    if milliseconds >= 999.5:
+        return f"{milliseconds / 1000:,.1f} s"
+    return f"{milliseconds:.3g} ms" if milliseconds >= 0.9995 else f"{milliseconds * 1000:.3g} us"
+
+
+def _time(watermark: int | None) -> str:
+    return format_time(NO_TIME if watermark is None else watermark)
+
+
+def _table(heads: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    if rows:
+        lines = [heads, *([f"  {row[0]}", *row[1:]] for row in rows)]
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        yield ""
+        yield from ("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)

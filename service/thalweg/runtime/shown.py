@@ -1,0 +1,25 @@
+"""Users' keys and values as JSON, for people."""
+
+import base64
+from typing import Any, Final
+
+import msgspec
+
+from thalweg.faust.serde import is_model
+
+
+def shown(value: object) -> object:
+    """Raw bytes are shown as text if they are text."""
+    if not isinstance(value, bytes):
+        return value
+    try:
+        return value.decode()
+    except UnicodeDecodeError:
+        return {"base64": base64.b64encode(value).decode()}
+
+
+def _unknown(value: Any) -> object:
+    return value.asdict() if is_model(type(value)) else repr(value)
+
+
+as_json: Final = msgspec.json.Encoder(enc_hook=_unknown).encode

@@ -1,0 +1,66 @@
+"""Where an instance listens, where its peers reach it, and the token that they share."""
+
+from __future__ import annotations
+
+import re
+import socket
+from contextlib import suppress
+from pathlib import Path
+from typing import Final, NamedTuple
+
+from thalweg.core.errors import RefusedError
+
+_ADDRESS: Final = re.compile(r"(?:([\w.-]{1,253})|\[([0-9A-Fa-f:.]+)\])?:(\d{1,5})", re.ASCII)
+_WILDCARDS: Final = ("0.0.0.0", "::")
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    @classmethod
+    def parse(cls, text: str) -> Address:
+        """Raises ValueError. With no host, it means every interface."""
+        match = _ADDRESS.fullmatch(text)
+        if match is None or int(match[3]) >= 2**16:
+            raise ValueError(f"{text!r} is not HOST:PORT, such as 127.0.0.1:8080 or [::1]:8080")
+        return cls(match[1] or match[2] or _WILDCARDS[0], int(match[3]))
+
+    @property
+    def is_wildcard(self) -> bool:
+        return self.host in _WILDCARDS
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def listen(address: Address) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+        return socket.create_server(address, family=family, backlog=1024)
+    except (OSError, TypeError) as error:
+        reason = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
+        raise RefusedError(f"cannot listen on {address} ({reason}). Give --http another address") from None
+
+
+def seen_by_peers(address: Address) -> Address:
+    """For a wildcard, this host's address: in a container its name often resolves nowhere else."""
+    if not address.is_wildcard:
+        return address
+    host = socket.gethostname()
+    with suppress(OSError):
+        if not (resolved := socket.gethostbyname(host)).startswith("127."):
+            host = resolved
+    return Address(host, address.port)
+
+
+def read_token(file: Path) -> str:
+    try:
+        token = file.read_bytes().strip()
+    except OSError as error:
+        raise RefusedError(f"the token file {file} cannot be read ({error.strerror})") from None
+    if not re.fullmatch(rb"[!-~]{1,4096}", token):
+        raise RefusedError(
+            f"the token file {file} must hold one word of ASCII, such as what `openssl rand -hex 32` prints"
+        )
+    return token.decode()

@@ -1,0 +1,141 @@
+"""A worker in another process: reports and answers come up a socket, and questions go down. All is MessagePack."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from functools import partial
+from itertools import count
+from multiprocessing.connection import Connection
+from queue import Full, Queue
+from typing import Any, Final
+
+import msgspec
+
+from thalweg.core.errors import ThalwegError
+from thalweg.runtime.queries import NotHereError
+from thalweg.server.lookups import Question
+from thalweg.server.report import Report
+from thalweg.server.workers import Handle, refused
+
+_REPORT_EVERY: Final = 0.5
+_MOST_UNSENT: Final = 1000
+
+
+class _Ask(msgspec.Struct, tag=True):
+    number: int
+    question: Question
+
+
+class _Answer(msgspec.Struct, tag=True):
+    number: int
+    value: bytes | None = None
+    failure: str | None = None
+    passing: bool = False
+
+
+class _News(msgspec.Struct, tag=True):
+    report: Report
+
+
+class _Channel:
+    """Neither end waits for the other, which may be frozen: what cannot be queued is dropped."""
+
+    def __init__(self, pipe: Connection, on_message: Callable[[Any], None], on_end: Callable[[], None]) -> None:
+        self._pipe = pipe
+        self._unsent: Queue[object] = Queue(_MOST_UNSENT)
+        self._ended = False
+        _in_background(self._write)
+        _in_background(self._read, on_message, on_end)
+
+    def send(self, message: object) -> None:
+        with suppress(Full):
+            self._unsent.put_nowait(message)
+
+    def _write(self) -> None:
+        with suppress(OSError):
+            while not self._ended:
+                self._pipe.send_bytes(msgspec.msgpack.encode(self._unsent.get()))
+
+    def _read(self, on_message: Callable[[Any], None], on_end: Callable[[], None]) -> None:
+        decode = msgspec.msgpack.Decoder(_Ask | _Answer | _News).decode
+        with suppress(EOFError, OSError):
+            while True:
+                on_message(decode(self._pipe.recv_bytes()))
+        self._ended = True
+        self.send(None)  # Wakes the writer, so that it ends too.
+        on_end()
+
+
+class RemoteHandle:
+    """The supervisor's end. It outlives each of the worker's processes."""
+
+    def __init__(self) -> None:
+        self._channel: _Channel | None = None
+        self._heard: tuple[Report, float] | None = None
+        self._starts = 0
+        self._numbers = count()
+        self._asked: dict[int, Future[bytes | None]] = {}
+
+    def connect(self, pipe: Connection) -> None:
+        self._starts += 1
+        self._channel = _Channel(pipe, self._receive, self._lose)
+
+    def report(self) -> Report:
+        report, heard_at = self._heard or (Report(), time.monotonic())
+        silent_for = report.silent_for + time.monotonic() - heard_at
+        return msgspec.structs.replace(report, silent_for=silent_for, restarts=max(0, self._starts - 1))
+
+    def ask(self, question: Question) -> Future[bytes | None]:
+        if self._channel is None or self._heard is None:
+            return refused("the worker is not running")
+        number = next(self._numbers)
+        answer = self._asked[number] = Future()
+        answer.add_done_callback(lambda _: self._asked.pop(number, None))
+        self._channel.send(_Ask(number, question))
+        return answer
+
+    def _receive(self, message: _Answer | _News) -> None:
+        if isinstance(message, _News):
+            self._heard = message.report, time.monotonic()
+        elif answer := self._asked.get(message.number):
+            with suppress(InvalidStateError):  # The caller gave up meanwhile.
+                if message.failure is None:
+                    answer.set_result(message.value)
+                else:
+                    answer.set_exception((NotHereError if message.passing else ThalwegError)(message.failure))
+
+    def _lose(self) -> None:
+        self._heard = None
+        for number in list(self._asked):
+            self._receive(_Answer(number, failure="the worker has stopped", passing=True))
+
+
+def answer_supervisor(pipe: Connection, handle: Handle | None, on_orphaned: Callable[[], None]) -> None:
+    """The worker's end, on threads of its own. With no `handle` it only watches for the supervisor's end."""
+
+    def take(ask: _Ask) -> None:
+        assert handle
+        handle.ask(ask.question).add_done_callback(partial(reply, ask.number))
+
+    def reply(number: int, answer: Future[bytes | None]) -> None:
+        if error := answer.exception():
+            channel.send(_Answer(number, failure=str(error), passing=isinstance(error, NotHereError)))
+        else:
+            channel.send(_Answer(number, answer.result()))
+
+    def keep_reporting(handle: Handle) -> None:
+        while True:
+            channel.send(_News(handle.report()))
+            time.sleep(_REPORT_EVERY)
+
+    channel = _Channel(pipe, take, on_orphaned)
+    if handle:
+        _in_background(keep_reporting, handle)
+
+
+def _in_background(target: Callable[..., None], *arguments: object) -> None:
+    threading.Thread(target=target, args=arguments, name="thalweg-link", daemon=True).start()

@@ -1,0 +1,78 @@
+"""From a key as a URL spells it to a question for a worker, and from what the store holds to JSON."""
+
+import json
+from typing import Any
+
+from msgspec import Struct
+
+from thalweg.core.avro import Avro
+from thalweg.core.codec import Codec
+from thalweg.core.serdes import UserCodec, not_null
+from thalweg.core.time import END_OF_TIME, NO_TIME
+from thalweg.operators.plan import Plan
+from thalweg.operators.processor_state import Snapshot
+from thalweg.runtime.shown import as_json, shown
+
+
+class Question(Struct, frozen=True):
+    store: str
+    key: bytes
+    """In stored form."""
+    slot: int
+    start: int = NO_TIME
+    end: int = END_OF_TIME
+    """Of a window store: only the windows that overlap `[start, end)`."""
+
+
+def key_codec(plan: Plan, store: str) -> Codec[Any]:
+    if store in plan.stores:
+        return plan.stores[store][1].key
+    return next(table.source.key for table in plan.global_sources if table.name == store)
+
+
+def holds_windows(plan: Plan, store: str) -> bool:
+    return store in plan.stores and "window" in plan.stores[store][0].settings
+
+
+def parse_key(codec: Codec[Any], spelt: bytes) -> tuple[object, bytes]:
+    """The key, and its stored form. Raises ValueError."""
+    codec = not_null(codec)
+    try:
+        return _parsed(codec, spelt)
+    except Exception as error:  # A user's serde may raise anything.
+        problem = error
+    if not (codec.verbatim or isinstance(codec, UserCodec)):
+        # Such as a date or a UUID, which is a JSON string that nobody wants to quote.
+        try:
+            return _parsed(codec, as_json(spelt.decode()))
+        except Exception:
+            pass
+    raise ValueError(f"the key is not a {codec!r}: {problem!s:.200}")
+
+
+def _parsed(codec: Codec[Any], spelt: bytes) -> tuple[object, bytes]:
+    if isinstance(codec, Avro):
+        from thalweg.core.avro.parsing import from_json
+
+        key = from_json(codec, json.loads(spelt))
+    else:
+        key = codec.decode(spelt)
+    return key, codec.encode(key)
+
+
+def render(plan: Plan, question: Question, found: Any) -> bytes | None:
+    """`None` if the store holds nothing for the key."""
+    if holds_windows(plan, question.store):
+        # A session of one record starts where it ends.
+        wanted = (
+            each for each in found if each.start < question.end and max(each.end - 1, each.start) >= question.start
+        )
+        return as_json(list(wanted)) if found else None
+    if isinstance(found, Snapshot):
+        found = found.value
+    elif question.store in plan.stores and plan.stores[question.store][0].kind == "process":
+        if not found:
+            return None
+        if isinstance(found, dict) and not all(isinstance(name, str | int) for name in found):
+            found = [{"key": shown(name), "value": shown(value)} for name, value in found.items()]
+    return None if found is None else as_json(shown(found))

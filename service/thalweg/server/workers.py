@@ -1,0 +1,75 @@
+"""The server's hold on the workers of its instance."""
+
+from __future__ import annotations
+
+import os
+import time
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Protocol, cast
+
+from msgspec.structs import replace
+
+from thalweg.runtime.queries import NotHereError
+from thalweg.runtime.worker import Worker
+from thalweg.server.lookups import Question, render
+from thalweg.server.report import Report
+from thalweg.server.reporter import Reporter
+
+
+class Handle(Protocol):
+    """Safe on any thread. Neither call waits for the worker."""
+
+    def report(self) -> Report: ...
+
+    def ask(self, question: Question) -> Future[bytes | None]:
+        """The value as JSON, or `None` if there is none. It fails with `NotHereError` when asking again may help."""
+
+
+class LocalHandle:
+    """On the worker of this process. It answers before that worker exists, too."""
+
+    def __init__(self) -> None:
+        self._watched: tuple[Worker, Reporter] | None = None
+        self._outage_seen_at = 0.0
+
+    def watch(self, worker: Worker) -> Reporter:
+        self._watched = worker, Reporter(worker)
+        return self._watched[1]
+
+    def release(self) -> None:
+        self._watched = None
+
+    def report(self) -> Report:
+        if (watched := self._watched) is None:
+            return Report()
+        (worker, reporter), now = watched, time.monotonic()
+        if unreachable_for := worker.broker.unreachable_for():
+            self._outage_seen_at = now
+        return replace(
+            reporter.latest,
+            silent_for=max(0.0, now - max(worker.alive_at, self._outage_seen_at)),
+            unreachable_for=unreachable_for,
+            resident_bytes=_resident_bytes(),
+        )
+
+    def ask(self, question: Question) -> Future[bytes | None]:
+        if (watched := self._watched) is None:
+            return refused("the worker is not running")
+        worker = watched[0]
+        show = partial(render, worker.layout.plan, question)
+        return cast("Future[bytes | None]", worker.queries.ask(question.store, question.key, question.slot, show))
+
+
+def refused(reason: str) -> Future[bytes | None]:
+    answer: Future[bytes | None] = Future()
+    answer.set_exception(NotHereError(reason))
+    return answer
+
+
+def _resident_bytes() -> int:
+    with suppress(OSError):
+        return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    return 0
