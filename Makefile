@@ -6,7 +6,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 RUNTIME := .venv/runtime-installed
 DEV := .venv/dev-installed
 
-.PHONY: help demo test test-deploy quick lint bench java
+.PHONY: help demo test test-deploy quick lint soak bench java
 .NOTPARALLEL:
 
 help:
@@ -14,6 +14,7 @@ help:
 	@echo "make quick   the tests that need no broker"
 	@echo "make lint    ruff, mypy and import-linter"
 	@echo "make test    lint, then every test, on a real Kafka broker (needs Java and Maven)"
+	@echo "make soak    30 minutes of random faults under load (needs Linux, Java and Maven)"
 	@echo "make bench   the benchmarks (needs Java and Maven)"
 
 demo: $(RUNTIME)
@@ -34,6 +35,9 @@ test: java lint
 
 test-deploy: $(DEV)
 	tests/deploy/run.sh
+
+soak: java $(DEV)
+	$(BIN)/python -m tests.soak $(ARGS)
 
 bench: java $(DEV)
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -1,0 +1,51 @@
+"""Random faults for the broker and for two of three instances. The third is left alone, and measured."""
+
+import random
+import shutil
+import signal
+import time
+from collections import Counter
+
+FLAGS = ("--memory", "128MiB", "--commit-interval", "250ms", "--kafka", "transaction.timeout.ms=10000")
+WEIGHTS = {"kill": 4, "kill and lose the disk": 4, "freeze": 4, "restart": 4, "kill the broker": 1}
+
+
+class Chaos:
+    def __init__(self, rig, kafka, seed):
+        self.faults = Counter()
+        self.instances = {host: rig.run(host, *FLAGS) for host in ("survivor", "b", "c")}
+        self._rig, self._kafka, self._rng = rig, kafka, random.Random(seed)
+
+    def strike(self):
+        """One fault and its end. Half the time, the next does not wait until the app has got over it."""
+        rng = self._rng
+        (fault,) = rng.choices(list(WEIGHTS), list(WEIGHTS.values()))
+        host = rng.choice("bc")
+        instance = self.instances[host]
+        self.faults[fault] += 1
+        print(f"{time.strftime('%H:%M:%S')} {fault}{'' if 'broker' in fault else f': {host}'}", flush=True)
+        if fault == "kill the broker":
+            self._kafka.kill()
+            time.sleep(rng.uniform(0, 10))
+            self._kafka.restart()
+        elif fault == "freeze":
+            instance.popen.send_signal(signal.SIGSTOP)
+            time.sleep(rng.uniform(4, 16))  # Always past the session, and half the time past the transaction.
+            instance.popen.send_signal(signal.SIGCONT)
+        else:
+            self._replace(host, fault)
+        if rng.random() < 0.5:
+            self._rig.wait_for_progress(timeout=600)
+        time.sleep(rng.uniform(0, 12))
+
+    def _replace(self, host, fault):
+        instance = self.instances[host]
+        self._rig.wait_for_log(instance, "running ")
+        if fault == "restart":
+            instance.stop()
+        else:
+            instance.kill()
+        if fault == "kill and lose the disk":
+            shutil.rmtree(self._rig.folder / host)
+        time.sleep(self._rng.uniform(0, 5))
+        self.instances[host] = self._rig.run(host, *FLAGS)
