@@ -3,7 +3,7 @@ from dataclasses import dataclass
 import pytest
 
 from thalweg.core.errors import RecordError
-from thalweg.dsl import DeadLetter, Processor, Skip, Topic, Topology, Tumbling, Windowed, minutes, seconds
+from thalweg.dsl import DeadLetter, Processor, Skip, Topic, Topology, Tumbling, ValueState, Windowed, minutes, seconds
 from thalweg.testing import Driver
 
 NUMBERS = Topic("numbers", key=str, value=int)
@@ -120,3 +120,39 @@ def test_an_exception_in_a_timer_is_never_skipped():
     with Driver(app) as driver, pytest.raises(RecordError, match=r"process 'broken'.*no error policy applies"):
         send(driver, 1)
         driver.advance_watermark(100)
+
+
+def test_of_the_rows_that_one_record_makes_only_the_one_at_fault_is_set_aside():
+    app, numbers = source(on_error=DeadLetter("letters"))
+    floats = numbers.flat_map(lambda _: [1.0, 2.0, float("nan"), 3.0, float("nan"), 10.0])
+    floats.window(Tumbling(seconds(1))).aggregate(int, lambda total, x: total + int(x), name="sum").to(WINDOWS)
+    with Driver(app) as driver:
+        send(driver, 1)
+        driver.finish()
+        assert (values(driver, WINDOWS), len(driver.read(LETTERS))) == ([Windowed(0, 1000, 16)], 2)
+
+
+def test_of_equal_rows_only_the_one_that_failed_is_set_aside():
+    class Third(Processor[str, int, int]):
+        seen = ValueState("seen", int)
+
+        def on_record(self, value, ctx):
+            ctx.state(self.seen).set(seen := (ctx.state(self.seen).get() or 0) + 1)
+            ctx.emit(seen * 6 // (3 - seen))
+
+    app, numbers = source(on_error=DeadLetter("letters"))
+    numbers.flat_map(lambda number: [number] * 3).process(Third(), name="third").to(OUT)
+    with Driver(app) as driver:
+        send(driver, 7)
+        assert (values(driver, OUT), len(driver.read(LETTERS))) == ([3, 12], 1)
+
+
+@pytest.mark.parametrize(("shuffled", "size"), [(False, 2**21), (True, 2**23)])
+def test_a_result_too_large_for_its_topic_goes_to_the_policy(shuffled, size):
+    app, numbers = source(on_error=DeadLetter("letters"))
+    blobs = numbers.map(lambda number: b"x" * number).typed(bytes)
+    blobs = blobs.group_by(lambda _: "k", key=str, name="by") if shuffled else blobs
+    blobs.to(out := Topic("out", key=str, value=bytes))
+    with Driver(app) as driver:
+        send(driver, 1, size, 2)
+        assert (values(driver, out), values(driver, LETTERS)) == ([b"x", b"xx"], [b"%d" % size])

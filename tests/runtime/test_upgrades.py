@@ -132,3 +132,11 @@ def test_rows_that_old_code_sent_without_values_are_counted_as_it_would_have_cou
         rig.send("k", number, time=time)
     rig.run(3)
     assert sorted(rig.written()) == [("all", 3), ("all", 9)]
+
+
+def test_a_stream_cannot_become_a_table_whose_old_rows_are_behind_it():
+    old, new = Topology("app"), Topology("app")
+    old.stream(NUMBERS)
+    new.table(NUMBERS, name="numbers")
+    with Driver(old) as driver, pytest.raises(RefusedError, match="only the table's rows from now on"):
+        driver.restart(app=new)

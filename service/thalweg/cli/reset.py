@@ -14,7 +14,7 @@ from thalweg.cli.options import app_argument, connection_options
 from thalweg.core.clock import SystemClock
 from thalweg.core.time import LATEST_TIME, epoch_millis, format_time
 from thalweg.dsl.topology import plan_of
-from thalweg.operators.plan import Plan, Step
+from thalweg.operators.plan import Plan
 from thalweg.runtime.peers import wait_until_stopped
 from thalweg.runtime.rewrite import begin_seeding, forget, seed, stored_topics
 from thalweg.runtime.settings import Settings
@@ -82,15 +82,10 @@ def _offsets(broker: Broker, plan: Plan, to: Start) -> dict[Partition, int]:
     offsets: dict[Partition, int] = {}
     for step, source in plan.sources.items():
         partitions = [Partition(source.topic, number) for number in range(topics[source.topic].partitions)]
-        if to == "earliest" or _is_table(plan, step):
+        if to == "earliest" or plan.is_table_topic(step):
             offsets |= broker.start_offsets(partitions)
         elif to == "latest":
             offsets |= broker.end_offsets(partitions, stable=True)
         else:
             offsets |= broker.offsets_at(partitions, to)
     return offsets
-
-
-def _is_table(plan: Plan, source: Step) -> bool:
-    """A table needs all its rows, however old."""
-    return any(reader.kind == "table" for _, reader in plan.downstream(source))

@@ -12,7 +12,8 @@ import msgspec
 from thalweg.broker.errors import AbortError, BrokerError, UnavailableError, WriterLostError
 from thalweg.broker.interface import Broker, GroupOffset, Member, Partition, Records, Writer
 from thalweg.core.clock import Clock
-from thalweg.runtime.layout import progress_topic
+from thalweg.core.errors import ThalwegError
+from thalweg.runtime.layout import LARGEST_INTERNAL_RECORD, progress_topic
 from thalweg.runtime.progress import PROGRESS, PROGRESS_KEY, Progress
 from thalweg.runtime.settings import Settings
 from thalweg.runtime.slot import Slot
@@ -105,6 +106,7 @@ class Committer(ABC):
     def _send_changes(self, work: Work) -> None:
         for store, changes in work.changes.items():
             keys, values = map(list, zip(*changes, strict=True))
+            _refuse_oversized(store, keys, values)
             # Stamped with the clock: how long Kafka keeps a record must not depend on how old its event is.
             records = Records(keys, values, [self._clock.now()] * len(keys))
             self.send(work.slot.changelogs[store].topic, records, work.slot.number, track=True)
@@ -202,6 +204,15 @@ class AtMostOnce(WithoutTransactions):
         commit.send_outputs()
         self._flush()
         commit.member.commit(commit.offsets)
+
+
+def _refuse_oversized(store: str, keys: list[bytes], values: list[bytes | None]) -> None:
+    if max(map(len, filter(None, values)), default=0) > LARGEST_INTERNAL_RECORD:
+        key = next(key for key, value in zip(keys, values, strict=True) if len(value or b"") > LARGEST_INTERNAL_RECORD)
+        raise ThalwegError(
+            f"an entry of store {store!r}, under {key[2:]!r:.200}, has grown past {LARGEST_INTERNAL_RECORD:,} bytes. "
+            "Keep large collections an element at a time, with collect, ListState or MapState"
+        )
 
 
 def committer_for(

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Final
 
 from thalweg.broker.interface import Partition
-from thalweg.core.errors import ThalwegError
+from thalweg.core.errors import RefusedError, ThalwegError
 from thalweg.runtime.manifest import set_phase
 from thalweg.runtime.worker import Worker
 
@@ -20,6 +20,11 @@ class Drain:
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
         layout = worker.layout
+        if loops := sorted(layout.plan.outputs.keys() & {source.topic for source in layout.plan.sources.values()}):
+            raise RefusedError(
+                f"the app reads {loops[0]!r}, which it also writes, so a drain would end that input before the last "
+                "results were in it. Pass them on directly or through group_by, or make two apps"
+            )
         partitions = [
             Partition(source.topic, number)
             for step, source in layout.plan.sources.items()

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Coroutine, Mapping, Sequence
+from collections.abc import Callable, Collection, Coroutine, Mapping, Sequence
+from functools import partial
 from time import perf_counter
 from typing import Any, TypeVar
 
 from thalweg.core.batch import Batch
 from thalweg.core.codec import Codec, Registry
-from thalweg.core.errors import RecordError, ThalwegError
+from thalweg.core.errors import BadRecordError, RecordError, ThalwegError
 from thalweg.core.verify import verified
+from thalweg.operators.in_order import Follower, InOrder
 from thalweg.operators.operator import LATE, MAIN, Operator, RowError
 from thalweg.operators.plan import Shuffle, Source, Step
+from thalweg.operators.process import Process
 from thalweg.runtime.inputs import Input, Taken
+from thalweg.runtime.outbox import oversized
 from thalweg.runtime.progress import StepProgress
 from thalweg.runtime.services import Services
 from thalweg.runtime.watermarks import UNHEARD, Signal, Watermark
@@ -38,6 +42,8 @@ class Graph:
         self.reading: Taken | None = None
         self.releasing = True
         """Some step has not yet emitted all that its watermark has passed. No input may come until it has."""
+        self.withheld: Collection[Step] = ()
+        """Shuffles that must not hear this slot's watermark yet."""
         self.nodes: dict[Step, Node] = {}
         self._senders: list[tuple[Step, Node]] = []
         self._stride = services.stride()
@@ -71,7 +77,8 @@ class Graph:
             node.signal = node.time.signal(node.step.hold_back)
         self.releasing = False
         for shuffle, upstream in self._senders:
-            self.services.outbox.signal(shuffle, self.slot, upstream.signal)
+            if shuffle not in self.withheld:
+                self.services.outbox.signal(shuffle, self.slot, upstream.signal)
 
     def wake_at(self) -> int | None:
         times = (node.operator.wake_at() for node in self._operating if node.operator)
@@ -110,7 +117,7 @@ class Graph:
 
     def _add(self, step: Step, entry: Input | None, saved: StepProgress | None) -> None:
         if isinstance(step.role, Shuffle) and (upstream := self.nodes.get(step.inputs[0].step)):
-            upstream.readers.setdefault(step.inputs[0].output, []).append((self._sender(step), MAIN))
+            upstream.readers.setdefault(step.inputs[0].output, []).append((self._sender(step, upstream), MAIN))
             self._senders.append((step, upstream))
         if self.slot >= self.services.layout.widths[step]:
             return
@@ -132,11 +139,24 @@ class Graph:
         if not isinstance(step.role, Source | Shuffle):
             node.operator, node.releasing = node.call(step.role, node), True
         self.nodes[step] = node
+        if isinstance(node.operator, Process) and node.operator.spec.sorted_input and node.operator.spec.on_timer:
+            self._follow_in_order(node, node.operator)
 
-    def _sender(self, shuffle: Step) -> Callable[[Batch, int], None]:
+    def _follow_in_order(self, node: Node, process: Process) -> None:
+        """Lets the `in_order` before a processor pace its timers."""
+        step = node.step.timed_inputs[0].step
+        while not step.stores:
+            step = step.timed_inputs[0].step
+        if (leader := self.nodes.get(step)) and isinstance(leader.operator, InOrder):
+            leader.operator.followers.append(Follower(partial(node.call, process.catch_up), process.horizon))
+
+    def _sender(self, shuffle: Step, upstream: Node) -> Callable[[Batch, int], None]:
+        topic = self.services.layout.plan.topic_read_by(shuffle)
+
         def send(batch: Batch, port: int) -> None:
             stats, started = self.services.stats, perf_counter()
             nested = stats.nested_seconds
+            batch = upstream.without_oversized(topic, batch)
             stats.uncommitted[shuffle, "in", ""] += len(batch)
             self.services.outbox.shuffle(shuffle, batch, self.reading.born if self.reading else [])
             stats.note_step(shuffle, len(batch), perf_counter() - started, nested)
@@ -151,7 +171,7 @@ class Node:
         plan = graph.services.layout.plan
         sources = [plan.sources[source] for source in plan.time_sources[step]]
         # Time drifts where it is waited for. Were the sources to drift, the first to fall silent would run ahead.
-        drifts = bool(step.stores and sources) and all(source.advance_when_idle for source in sources)
+        drifts = bool(step.stores) and any(source.advance_when_idle for source in sources)
         self.step = step
         self.time = Watermark(max((source.idle_after or 0 for source in sources), default=0), drifts=drifts)
         self.signal = UNHEARD
@@ -159,6 +179,7 @@ class Node:
         self.operator: Operator | None = None
         self.releasing = False
         self.readers: dict[int, list[tuple[Callable[[Batch, int], None], int]]] = {}
+        self._port = MAIN
         self._graph = graph
         self._services = graph.services
         self._stats = graph.services.stats
@@ -172,8 +193,9 @@ class Node:
         assert self.operator
         triage, slot = self._services.triage, self._graph.slot
         self._stats.uncommitted[self.step, "in", ""] += len(batch)
-        if triage.set_aside:
-            batch = triage.without_set_aside(self.step, slot, batch, self._as_read())
+        self._port = port
+        if triage.suspects:
+            batch = triage.without_set_aside(self.step, slot, port, batch, self._as_read())
         if batch:
             self.call(self.operator.process, batch, port, rows=len(batch))
 
@@ -186,8 +208,8 @@ class Node:
             raise
         except RowError as error:
             cause = error.__cause__ if isinstance(error.__cause__, Exception) else error
-            replay = self._services.triage.failed_with_state(self.step, self._graph.slot, error.batch, error.row, cause)
-            raise replay from None
+            triage, slot = self._services.triage, self._graph.slot
+            raise triage.failed_with_state(self.step, slot, self._port, error.batch, error.row, cause) from None
         except Exception as error:
             detail = " ".join([f"{type(error).__name__}: {error}", *getattr(error, "__notes__", ())])
             raise RecordError(
@@ -221,9 +243,20 @@ class Node:
                 receive(batch, port)
 
     def write(self, topic: str, batch: Batch) -> None:
-        if batch:
+        if batch := self.without_oversized(topic, batch):
             self._stats.uncommitted[self.step, "out", ""] += len(batch)
             self._services.outbox.write(topic, batch)
+
+    def without_oversized(self, topic: str, batch: Batch) -> Batch:
+        """The broker would refuse the whole transaction, and not say for which record."""
+        limit = self._services.layout.largest_record(topic)
+        rows = oversized(batch, limit)
+        for row in rows:
+            problem = (
+                f"its result is over the {limit:,} bytes that {topic!r} takes; shrink it, or raise max.message.bytes"
+            )
+            self.reject(batch, row, BadRecordError(problem))
+        return batch.without(rows) if rows else batch
 
     def store(self, name: str, codec: Codec[T], section: int = 0) -> Store[T]:
         if (table := self._services.global_tables.store(name)) is not None:

@@ -39,13 +39,22 @@ class Input(ABC):
         self.partition = partition
         self.offset = saved.offset
         self.stride = services.stride()
-        self.held = False
-        """It must not be read now."""
+        self.waiting = False
+        """For a table to be read first."""
+        self.ended = False
         self.halt: ThalwegError | None = None
         """Why the next record cannot be handled. All before it were, and can be committed."""
         self.pending: deque[Fetched] = deque()
         self._cursor = 0
         self._services = services
+
+    @property
+    def held(self) -> bool:
+        """Whether it must not be read now."""
+        return self.waiting or self.ended
+
+    def has_reached(self, offset: int) -> bool:
+        return self.ended or self.offset >= offset
 
     @property
     def fetch_from(self) -> int:
@@ -91,6 +100,8 @@ class SourceInput(Input):
         super().__init__(step, partition, saved, services)
         self.source: Source = services.layout.plan.sources[step]
         self.watermark, self.flow = saved.signals.get(partition.number, UNHEARD)
+        if self.source.idle_after is None or self.source.processing_time:
+            self.flow = Flow.ACTIVE  # Earlier code may have let it go idle.
         self.heard_at = services.clock.now()
         self._decoder = Decoder(self.source, services.registry)
         self._place = _placement_check(step, services, self._decoder)
@@ -108,7 +119,7 @@ class SourceInput(Input):
 
     def end(self) -> None:
         """For a drain: nothing more is read."""
-        self.watermark, self.flow, self.held = END_OF_TIME, Flow.ACTIVE, True
+        self.watermark, self.flow, self.ended = END_OF_TIME, Flow.ACTIVE, True
         self.pending.clear()
 
     def signals(self) -> Sequence[Signal]:
@@ -181,6 +192,7 @@ class ShuffleInput(Input):
         plan = services.layout.plan
         senders = range(services.layout.widths[step.inputs[0].step])
         self.senders = {sender: saved.signals.get(sender, UNHEARD) for sender in senders}
+        self._unheard = self.senders.keys() - saved.signals.keys()
         self._rows_done = saved.rows_done
         self._frame: tuple[frames.Frame, Batch] | None = None
         self._decode = plan.shuffles[step].value.decode
@@ -189,7 +201,11 @@ class ShuffleInput(Input):
         return list(self.senders.values())
 
     def progress(self) -> InputProgress:
-        return InputProgress(self.offset, self._rows_done, dict(self.senders))
+        heard = {sender: signal for sender, signal in self.senders.items() if sender not in self._unheard}
+        return InputProgress(self.offset, self._rows_done, heard)
+
+    def has_reached(self, offset: int) -> bool:
+        return not self._unheard and super().has_reached(offset)
 
     def take(self) -> Taken:
         parts: list[Batch] = []
@@ -224,6 +240,7 @@ class ShuffleInput(Input):
         for sender, signal in frame.signals.items():
             if before := self.senders.get(sender):
                 self.senders[sender] = Signal(max(before.time, signal.time), signal.flow)
+                self._unheard.discard(sender)
                 changed |= before.flow is not signal.flow
         self._frame, self._rows_done = None, 0
         self._pass(1)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Final
 
@@ -17,6 +17,7 @@ from thalweg.operators.plan import Plan, Step
 
 TOMBSTONE_RETENTION: Final = 24 * HOUR
 LARGEST_INTERNAL_RECORD: Final = 8 * 2**20
+_FRAME_OVERHEAD: Final = 16 * 1024
 
 COMPACTED: Final = {
     "cleanup.policy": "compact",
@@ -103,6 +104,11 @@ class Layout:
     tombstone_retention: int = TOMBSTONE_RETENTION
     closing: bool = False
     """A drain had begun to close the windows."""
+    record_limits: Mapping[str, int] = field(default_factory=dict)
+    """In bytes, for the output topics whose settings could be read."""
+
+    def largest_record(self, topic: str) -> int:
+        return self.record_limits.get(topic, LARGEST_INTERNAL_RECORD - _FRAME_OVERHEAD)
 
     @property
     def slots(self) -> int:

@@ -24,6 +24,8 @@ class NamedStep(msgspec.Struct):
     """For each input."""
     types: dict[str, dict[str, dict[str, Any]]]
     """By store or repartition topic, then by part: the description of a codec."""
+    needs_old_rows: bool = False
+    """It builds on the whole of a table, so it cannot be added once that has been read."""
 
 
 class Design(msgspec.Struct):

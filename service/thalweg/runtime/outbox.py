@@ -5,10 +5,10 @@ from collections.abc import Callable
 from typing import Final, TypeAlias
 
 from thalweg.broker.interface import Records
-from thalweg.core.batch import Batch
+from thalweg.core.batch import Batch, Headers
 from thalweg.core.clock import Clock
 from thalweg.core.codec import Registry
-from thalweg.core.time import format_time
+from thalweg.core.time import HOUR, format_time
 from thalweg.operators.plan import Step
 from thalweg.runtime import frames
 from thalweg.runtime.layout import Layout
@@ -20,6 +20,7 @@ log = logging.getLogger("thalweg")
 Send: TypeAlias = Callable[[str, Records, int | None], None]
 
 _ROW_OVERHEAD: Final = 100
+_SAFELY_AHEAD: Final = HOUR - 60_000
 _SEND_AT_BYTES: Final = 2**20
 _BYTES_A_PARTITION: Final = 16 * 1024
 _PLACES_REMEMBERED: Final = 50_000
@@ -43,8 +44,9 @@ class Outbox:
     def write(self, topic: str, batch: Batch) -> None:
         now, times = self._clock.now(), batch.times
         if max(times) > now:
-            # Brokers refuse a timestamp far ahead, and a window may end far ahead.
-            times = [time if source else min(time, now) for time, source in zip(times, batch.sources, strict=True)]
+            # Brokers refuse a timestamp far ahead, where a window may end and where `max_future` may let a record be.
+            rows = zip(times, batch.sources, strict=True)
+            times = [time if source and time < now + _SAFELY_AHEAD else min(time, now) for time, source in rows]
         if (oldest := min(times)) < 0:
             times = [max(time, 0) for time in times]
         if topic in self._retention and oldest < now - self._retention[topic]:
@@ -97,11 +99,28 @@ class Outbox:
             exchange.clear()
 
     def _grew(self, batch: Batch) -> None:
-        size = sum(map(len, filter(None, batch.values))) + _ROW_OVERHEAD * len(batch)
+        size = _bytes_in(batch.values) + _ROW_OVERHEAD * len(batch)
         self._held_bytes += size
         self.written_bytes += size
         if self._send_at is not None and self._held_bytes >= self._send_at:
             self.flush(all_signals=False)
+
+
+def oversized(batch: Batch, limit: int) -> list[int]:
+    """The rows that are too large for a topic whose records may take `limit` bytes."""
+    if not batch.headers and _bytes_in(batch.keys) + _bytes_in(batch.values) + _ROW_OVERHEAD <= limit:
+        return []
+    rows = zip(batch.keys, batch.values, batch.headers or [None] * len(batch), strict=True)
+    return [row for row, (key, value, headers) in enumerate(rows) if _size(key, value, headers) > limit]
+
+
+def _bytes_in(column: list[bytes | None]) -> int:
+    return sum(map(len, filter(None, column)))
+
+
+def _size(key: bytes | None, value: bytes | None, headers: Headers | None) -> int:
+    in_headers = sum(len(name) + len(data) for name, data in headers.items()) if headers else 0
+    return len(key or b"") + len(value or b"") + in_headers + _ROW_OVERHEAD
 
 
 class _Exchange:

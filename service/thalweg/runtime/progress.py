@@ -30,6 +30,8 @@ class Progress(msgspec.Struct, omit_defaults=True):
     """By topic."""
     steps: dict[str, StepProgress] = {}
     """By name."""
+    reported_to: list[str] = []
+    """The shuffles that feed a joined table and no longer wait for this slot's first watermark."""
 
     # Without transactions, these two make the record a checkpoint that a crash or a zombie cannot tear.
     lands_at: int | None = None

@@ -16,6 +16,7 @@ from thalweg.runtime.inputs import Input, ShuffleInput, SourceInput
 from thalweg.runtime.progress import Progress
 from thalweg.runtime.services import Services
 from thalweg.runtime.stats import Handled
+from thalweg.runtime.tables_first import TablesFirst
 from thalweg.runtime.watermarks import Flow
 from thalweg.state.disk import Change
 from thalweg.state.stores import LogMark, Stores
@@ -56,22 +57,20 @@ class Slot:
             )
             for entry, partition in services.layout.inputs(self.number).items()
         }
-        tables, streams = _tables_and_their_streams(plan)
+        self._tables_first = TablesFirst(plan, inputs, restored.input_ends, self.committed.reported_to)
         # Of what arrives together, a table's rows go first, so that a stream's record finds them.
-        self.inputs = sorted(inputs.values(), key=lambda entry: entry.step not in tables)
+        self.inputs = sorted(inputs.values(), key=lambda entry: entry.step not in self._tables_first.tables)
         self.sources = [entry for entry in self.inputs if isinstance(entry, SourceInput)]
         self.graph = Graph(self.number, inputs, self.stores, self.committed.steps, services)
+        self.graph.withheld = self._tables_first.unreported
         self._last_stage = _entries_with_results(plan)
         for source in self.sources:
             if source.offset < restored.input_ends[source.partition]:
                 source.wake()
-        self._tables = {entry: restored.input_ends[entry.partition] for entry in self.inputs if entry.step in tables}
-        self._waiting_for_tables = [entry for entry in self.inputs if entry.step in streams - tables]
-        self._hold_for_tables()
 
     def work(self) -> bool:
         """Takes one short step with each input. Says whether there was anything to do."""
-        worked = bool(self._waiting_for_tables) and self._hold_for_tables()
+        worked = self._tables_first.update()
         if self.graph.releasing:
             self.graph.settle()
             self.touched = worked = True
@@ -107,6 +106,7 @@ class Slot:
             self.committed,
             inputs=self.committed.inputs | {entry.partition.topic: entry.progress() for entry in self.inputs},
             steps=self.committed.steps | self.graph.progress(),
+            reported_to=sorted(self._tables_first.reported().union(self.committed.reported_to)),
         )
 
     def take_changes(self) -> dict[str, list[Change]]:
@@ -137,25 +137,6 @@ class Slot:
         entry.stride.took(len(taken.as_read), clock.elapsed() - began)
         if taken.rows and entry.step in self._last_stage:
             stats.handled.append(Handled(taken.born, len(taken.rows), clock.now()))
-
-    def _hold_for_tables(self) -> bool:
-        """A stream waits until the tables that it joins have been read as far as they reached. Says if it ends."""
-        loading = any(table.offset < end for table, end in self._tables.items())
-        for entry in self._waiting_for_tables:
-            entry.held = loading
-        if not loading:
-            self._waiting_for_tables = []
-        return not loading
-
-
-def _tables_and_their_streams(plan: Plan) -> tuple[set[Step], set[Step]]:
-    tables: set[Step] = set()
-    streams: set[Step] = set()
-    for step in plan.steps:
-        if step.table_ports:
-            tables.update(entry for port in step.table_ports for entry in plan.entries[step.inputs[port].step])
-            streams.update(entry for edge in step.timed_inputs for entry in plan.entries[edge.step])
-    return tables & plan.sources.keys(), streams
 
 
 def _entries_with_results(plan: Plan) -> set[Step]:

@@ -87,7 +87,10 @@ def prepare(broker: Broker, plan: Plan, settings: Settings, clock: Clock, first_
     )
     if manifest != stored:
         write_manifest(broker, plan.app, manifest, clock.now())
-    return Layout(plan, topics, _retention(broker, plan), tombstone_retention, manifest.phase == "closing")
+    configs = _output_configs(broker, plan)
+    retention = {topic: age for topic, config in configs.items() if (age := _retention(config)) >= 0}
+    limits = {topic: int(limit) for topic, config in configs.items() if (limit := config.get("max.message.bytes"))}
+    return Layout(plan, topics, retention, tombstone_retention, manifest.phase == "closing", limits)
 
 
 def _refuse_phase(app: str, phase: Phase, drain: bool) -> None:
@@ -154,14 +157,17 @@ def _check_configs(broker: Broker, internal: list[NewTopic]) -> int:
     return min(lives)
 
 
-def _retention(broker: Broker, plan: Plan) -> dict[str, int]:
-    retention = {}
+def _output_configs(broker: Broker, plan: Plan) -> dict[str, dict[str, str]]:
+    configs = {}
     for topic in plan.outputs:
-        # It only serves a warning, so the right to read a topic's settings is not demanded.
+        # They only make messages better, so the right to read a topic's settings is not demanded.
         with suppress(RejectedError):
-            config = broker.topic_config(topic)
-            deletes = "delete" in config.get("cleanup.policy", "delete")
-            by_own_time = config.get("message.timestamp.type", "CreateTime") == "CreateTime"
-            if deletes and by_own_time and (age := int(config.get("retention.ms", -1))) >= 0:
-                retention[topic] = age
-    return retention
+            configs[topic] = broker.topic_config(topic)
+    return configs
+
+
+def _retention(config: Mapping[str, str]) -> int:
+    """After how long a topic deletes a record by the record's own timestamp; negative for never."""
+    deletes = "delete" in config.get("cleanup.policy", "delete")
+    by_own_time = config.get("message.timestamp.type", "CreateTime") == "CreateTime"
+    return int(config.get("retention.ms", -1)) if deletes and by_own_time else -1

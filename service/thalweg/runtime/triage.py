@@ -2,8 +2,9 @@
 
 import logging
 from collections import defaultdict, deque
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from itertools import repeat
+from typing import Any, TypeAlias
 
 import msgspec
 
@@ -24,17 +25,28 @@ class ReplayError(ThalwegError):
     """A step with state failed half-way through a row that its policy sets aside. Abort, and replay without it."""
 
 
-@dataclass
-class _SetAside:
-    identity: tuple[SourcePartition | None, int, Any]
-    value: Any
-    """Tells apart the rows that one record was made into."""
-    error: Exception
-    any_value: bool = False
-    met: bool = False
+_Identity: TypeAlias = tuple[int, SourcePartition | None, int, Any]
+"""A row's port, origin and key. Rows that one record or one key's timers made share it."""
 
-    def has_value(self, value: Any) -> bool:
-        return self.any_value or (value == self.value) is True
+
+@dataclass
+class _Suspects:
+    """The rows of one identity at one step, numbered as they come after the last commit.
+
+    They are numbered only once one has failed, so it takes one replay to learn which it was, and one to leave it out.
+    """
+
+    seen: int = 0
+    guilty: dict[int, Exception] = field(default_factory=dict)
+    in_hand: list[tuple[int, Any, int]] = field(default_factory=list)
+    """The number, value and time of those in the batch that the step is handling."""
+
+    def number_of(self, batch: Batch, row: int, rows: list[int]) -> int:
+        """`batch` may lack some of the rows in hand, such as the late ones. `rows` are its own of this identity."""
+        value, time = batch.values[row], batch.times[row]
+        alike = [number for number, other, at in self.in_hand if other is value and at == time]
+        place = sum(batch.values[other] is value and batch.times[other] == time for other in rows if other < row)
+        return alike[place] if place < len(alike) else self.in_hand[rows.index(row)][0]
 
 
 class Triage:
@@ -50,7 +62,7 @@ class Triage:
         self._committed_errors: defaultdict[str, deque[float]] = defaultdict(deque)
         self._uncommitted_errors: defaultdict[str, list[float]] = defaultdict(list)
         self._quiet_until: dict[Step, float] = {}
-        self.set_aside: dict[tuple[Step, int], list[_SetAside]] = {}
+        self.suspects: dict[tuple[Step, int], dict[_Identity, _Suspects]] = {}
         """By step and slot."""
         self.wants_commit = False
         """A row was left out. Committing now keeps the next failure from replaying this one again."""
@@ -76,46 +88,61 @@ class Triage:
                 "%s set aside %s: %.300r. It logs one such error a minute", step.label, _origin(batch, row), error
             )
 
-    def failed_with_state(self, step: Step, slot: int, batch: Batch, row: int, error: Exception) -> ReplayError:
+    def failed_with_state(
+        self, step: Step, slot: int, port: int, batch: Batch, row: int, error: Exception
+    ) -> ReplayError:
         """Raises if the app must stop; else notes the row, and gives the error that starts the replay."""
         self._policy(step, batch, row, error)
-        identity = (batch.sources[row], batch.offsets[row], batch.keys[row])
-        entries = self.set_aside.setdefault((step, slot), [])
-        if missed := next((entry for entry in entries if entry.identity == identity and not entry.met), None):
-            # The row came again with a value that does not compare equal, so its origin has to do.
-            missed.any_value = True
+        identities = _identities(port, batch)
+        watched = self.suspects.setdefault((step, slot), {})
+        if (suspects := watched.get(identities[row])) is None:
+            watched[identities[row]] = _Suspects()
+        elif not suspects.in_hand:
+            raise _failure(step, batch, row, error, "The step had stored it already, so it cannot be set aside")
         else:
-            entries.append(_SetAside(identity, batch.values[row], error))
+            rows = [other for other, identity in enumerate(identities) if identity == identities[row]]
+            suspects.guilty[suspects.number_of(batch, row, rows)] = error
         return ReplayError(f"{step.label} failed on {_origin(batch, row)}")
 
-    def without_set_aside(self, step: Step, slot: int, batch: Batch, as_read: Batch | None) -> Batch:
-        left_out: list[int] = []
-        for entry in self.set_aside.get((step, slot), ()):
-            for row, identity in enumerate(zip(batch.sources, batch.offsets, batch.keys, strict=True)):
-                if entry.met:
-                    break
-                if identity == entry.identity and row not in left_out and entry.has_value(batch.values[row]):
-                    entry.met = self.wants_commit = True
+    def without_set_aside(self, step: Step, slot: int, port: int, batch: Batch, as_read: Batch | None) -> Batch:
+        if not (watched := self.suspects.get((step, slot))):
+            return batch
+        left_out = []
+        for each in watched.values():
+            each.in_hand = []
+        for row, identity in enumerate(_identities(port, batch)):
+            if suspects := watched.get(identity):
+                if suspects.seen in suspects.guilty:
+                    self.wants_commit = True
                     left_out.append(row)
-                    self.reject(step, batch, row, entry.error, as_read)
+                    self.reject(step, batch, row, suspects.guilty[suspects.seen], as_read)
+                else:
+                    suspects.in_hand.append((suspects.seen, batch.values[row], batch.times[row]))
+                suspects.seen += 1
         return batch.without(left_out) if left_out else batch
 
     def note_commit(self) -> None:
         for topic, times in self._uncommitted_errors.items():
             self._committed_errors[topic].extend(times)
-        unmet = {place: [entry for entry in entries if not entry.met] for place, entries in self.set_aside.items()}
-        self.set_aside = {place: entries for place, entries in unmet.items() if entries}
+        for place, watched in list(self.suspects.items()):
+            for identity, suspects in list(watched.items()):
+                seen = suspects.seen
+                suspects.guilty = {number - seen: error for number, error in suspects.guilty.items() if number >= seen}
+                if seen and not suspects.guilty:
+                    del watched[identity]
+            if not watched:
+                del self.suspects[place]
         self.note_abort()
 
     def note_abort(self) -> None:
         self._uncommitted_errors.clear()
         self.wants_commit = False
-        for entries in self.set_aside.values():
-            for entry in entries:
-                entry.met = False
+        for watched in self.suspects.values():
+            for suspects in watched.values():
+                suspects.seen, suspects.in_hand = 0, []
 
     def forget_slot(self, slot: int) -> None:
-        self.set_aside = {place: entries for place, entries in self.set_aside.items() if place[1] != slot}
+        self.suspects = {place: watched for place, watched in self.suspects.items() if place[1] != slot}
 
     def _policy(self, step: Step, batch: Batch, row: int, error: Exception) -> tuple[Skip | DeadLetter, str]:
         if type(error) in (ThalwegError, RoundTripError):
@@ -136,6 +163,10 @@ class Triage:
             )
             raise _failure(step, batch, row, error, remedy)
         return policy, topics[0]
+
+
+def _identities(port: int, batch: Batch) -> list[_Identity]:
+    return list(zip(repeat(port), batch.sources, batch.offsets, batch.keys))
 
 
 def _origin(batch: Batch, row: int) -> str:

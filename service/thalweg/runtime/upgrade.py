@@ -1,7 +1,7 @@
 """Whether some code may take over the state that a manifest describes."""
 
 from collections.abc import Collection, Iterator
-from typing import Final, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
@@ -9,8 +9,6 @@ from thalweg.operators.operator import MAIN
 from thalweg.operators.plan import Edge, Output, Plan, Source, Step
 from thalweg.runtime.manifest import Design, Manifest, NamedStep
 from thalweg.runtime.type_changes import Difference, differences
-
-_NEED_OLD_ROWS: Final = ("as-of-join", "regroup-members")
 
 
 class Problem(NamedTuple):
@@ -54,10 +52,9 @@ def _differences(deployed: Manifest, new: Design) -> Iterator[tuple[str, Differe
         else:
             yield name, Difference(f"this {before.kind} is gone or renamed, so what it holds would be lost", False)
     for name, step in new.steps.items():
-        # These build on the whole of a table, and its topic is not read again for them.
         known = {f"topic {topic}" for topic in deployed.inputs} | {f"step {name}" for name in deployed.design.steps}
         is_new = name not in deployed.design.steps
-        if is_new and step.kind in _NEED_OLD_ROWS and known.intersection(step.upstreams[-1]):
+        if is_new and step.needs_old_rows and known.intersection(step.upstreams[-1]):
             yield name, Difference(f"this new {step.kind} would know only the table's rows from now on", False)
     for topic, schema in deployed.design.schemas.items():
         if new.schemas.get(topic, schema) != schema:
@@ -110,6 +107,7 @@ def _named_step(plan: Plan, step: Step) -> NamedStep:
         sorted(map(_durable_name, plan.entries[step])),
         [sorted(_upstreams(edge)) for edge in step.inputs],
         {store: {part: codec.describe() for part, codec in parts.items()} for store, parts in codecs.items()},
+        step.kind in ("as-of-join", "regroup-members") or plan.is_table_topic(step.inputs[0].step),
     )
 
 

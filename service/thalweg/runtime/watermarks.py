@@ -40,16 +40,17 @@ class Watermark:
             self.time = max(self.time, inputs[0].time)
             return
         times = [signal.time for signal in inputs]
-        moving = [signal.time for signal in inputs if signal.flow is not Flow.IDLE]
-        if any(signal.flow is Flow.ACTIVE for signal in inputs):
+        drifting = [signal.time for signal in inputs if signal.flow is Flow.DRIFTING]
+        if active := [signal.time for signal in inputs if signal.flow is Flow.ACTIVE]:
             if self.flow is not Flow.ACTIVE:
                 # The first partition to wake may be the start of a load that the others will soon get too.
                 self.all_count_until = now + self._idle_after
             # Old data says nothing about why another partition is silent, so only live inputs may leave it behind.
-            live = now >= self.all_count_until and min(moving) >= now - HOUR
-            self._rise(min(moving if live else times), Flow.ACTIVE)
-        elif moving:
-            self._rise(min(moving), Flow.DRIFTING)
+            live = now >= self.all_count_until and min(active) >= now - HOUR
+            # A drift never gains on the clock, so one that is not live itself would hold live inputs back for ever.
+            self._rise(min(active + [time for time in drifting if time >= now - HOUR] if live else times), Flow.ACTIVE)
+        elif keeping_up := [time for time in drifting if time >= self.time] or drifting:
+            self._rise(min(keeping_up), Flow.DRIFTING)
         elif self._drifts and NO_TIME < (highest := max(self.time, *times)) < END_OF_TIME:
             elapsed = 0 if self._drifted_at is None else max(0, now - self._drifted_at)
             self._rise(highest + elapsed, Flow.DRIFTING)

@@ -189,6 +189,11 @@ class Plan:
             if steps and all(map(only_counts, steps))
         }
 
+    def is_table_topic(self, step: Step) -> bool:
+        """Whether `step` is the source of `Topology.table`, which needs all its topic's rows, however old."""
+        readers = [reader.kind for _, reader in self.downstream(step)]
+        return isinstance(step.role, Source) and step.role.tombstones and readers == ["table"]
+
     def topic_read_by(self, entry: Step) -> str:
         """The topic of a source, or the repartition topic of a shuffle."""
         return entry.role.topic if isinstance(entry.role, Source) else f"{self.app}.{entry.name}.repartition"
