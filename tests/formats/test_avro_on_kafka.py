@@ -3,6 +3,7 @@
 import json
 import os
 import time
+from urllib.request import urlopen
 
 import pytest
 from confluent_kafka.schema_registry import SchemaRegistryClient, topic_subject_name_strategy
@@ -14,6 +15,7 @@ from tests.support.commands import Commands
 from tests.support.registry import RegistryServer
 from thalweg.broker.interface import Records
 from thalweg.cli.tail import committed_records
+from thalweg.testing.kafka import free_ports
 
 USER = record("User", name="string")
 APP = """
@@ -122,7 +124,13 @@ def test_an_outage_is_waited_out_and_damage_is_dead_lettered(shop):
     shop.produce(keys * 3, [*damaged, value])
     # At first the app can read, but cannot get an id to write with.
     server.fault, server.faulty_methods = 503, {"POST"}
-    instance = thalweg.instance("v1:app", "state", "--schema-registry-timeout", "1s")
+    [port] = free_ports(1)
+    instance = thalweg.instance("v1:app", "state", "--schema-registry-timeout", "1s", "--http", f"127.0.0.1:{port}")
+
+    def status_shows_it():
+        with urlopen(f"http://127.0.0.1:{port}/status", timeout=60) as response:
+            return b"waiting: the schema registry" in response.read()
+
     thalweg.wait_until("retries", lambda: sum("-out-" in path for _, path in server.requests) > 1)
     server.fault, server.faulty_methods = None, {"GET", "POST"}
     shop.wait_for(order("ann", 1))
@@ -133,6 +141,7 @@ def test_an_outage_is_waited_out_and_damage_is_dead_lettered(shop):
         server.fault, until = fault, time.monotonic() + seconds
         shop.produce(*records)
         thalweg.wait_until("retries", lambda a=asked, u=until: len(server.requests) > a + 1 and time.monotonic() > u)
+        thalweg.wait_until("the status to show the outage", status_shows_it)
         assert len(shop.raw("out")) == results
         server.fault = None
         shop.wait_for(order("ann", cents))
