@@ -127,7 +127,7 @@ class KafkaWriter:
             return length_hint(remaining) + 1
         except KafkaException as error:
             # A transaction that has failed refuses records without saying why. The reports may.
-            with suppress(KafkaException):
+            with suppress(KafkaException, SystemError):
                 self._producer.poll(0)
             self._failure = self._undelivered() or self._send_error(error.args[0], topic)
             raise self._failure from None
@@ -225,7 +225,7 @@ class KafkaWriter:
         producer, self._client = self._client, None
         if producer is not None:
             # It ends with its last reference. Its own `close` would abort, and wait on the broker to do so.
-            with suppress(KafkaException):
+            with suppress(KafkaException, SystemError):
                 producer.purge()
                 producer.flush(0.5)
 
@@ -239,6 +239,11 @@ class KafkaWriter:
             if isinstance(failure, AbortError) and isinstance(cause := self._undelivered(), RejectedError):
                 failure = cause
             raise failure from None
+        except SystemError as muddle:
+            # confluent-kafka raises a fatal error from one callback, and then runs the next with that still pending.
+            cause = muddle.__cause__
+            reason = self._link.health.describe(cause.args[0]) if isinstance(cause, KafkaException) else "a fatal error"
+            raise WriterLostError(f"could not {doing}: {reason}") from None
 
     def _transaction_error(self, error: KafkaError, doing: str) -> BrokerError:
         """Goes by the error's flags and not its code, except where repeating can never help."""
