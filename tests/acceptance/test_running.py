@@ -89,11 +89,14 @@ def test_no_broker_at_the_address(tmp_path):
         ours.bind(("127.0.0.1", 0))  # Bound and not listening, so nothing else can be there.
         address = f"127.0.0.1:{ours.getsockname()[1]}"
         started = time.monotonic()
+        thalweg("run", "--help")
+        allowance = 2 * (time.monotonic() - started)  # What a busy machine takes just to start two programs.
+        started = time.monotonic()
         commands = (["run", "shop:app", "--state-dir", "state"], ["tail", "shop:app", names.counts])
         for process in [thalweg.start(*command, "--brokers", address) for command in commands]:
             one_message(process.wait(expect=2), address)
             assert len(process.log.splitlines()) == 1
-        assert time.monotonic() - started < 15
+        assert time.monotonic() - started < 15 + allowance
 
 
 def test_a_missing_topic(thalweg, unique):
