@@ -10,7 +10,7 @@ V_co = TypeVar("V_co", covariant=True)
 N = TypeVar("N", int, float, Decimal)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class Windowed(Generic[V_co]):
     """The result of one window of one key. Its JSON leaves out a `timing` of "on-time"."""
 
@@ -18,6 +18,13 @@ class Windowed(Generic[V_co]):
     end: int
     value: V_co
     timing: Literal["early", "on-time", "corrected"] = "on-time"
+
+    def __init__(
+        self, start: int, end: int, value: V_co, timing: Literal["early", "on-time", "corrected"] = "on-time"
+    ) -> None:
+        # One is made for every result, and a frozen dataclass's own `__init__` takes over twice as long.
+        fields = self.__dict__
+        fields["start"], fields["end"], fields["value"], fields["timing"] = start, end, value, timing
 
 
 @dataclass(frozen=True)

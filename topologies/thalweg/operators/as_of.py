@@ -18,12 +18,12 @@ from typing import Any, Final, TypeAlias
 from thalweg.core.batch import Batch
 from thalweg.core.codec import Codec
 from thalweg.operators.keys import TIME_SIZE, pack_time
+from thalweg.operators.layout import packed
 from thalweg.operators.operator import Operator, StepContext
 from thalweg.operators.rows import (
     KEY,
     TIME,
     VALUE,
-    Layout,
     Row,
     admit,
     emit_joined,
@@ -56,8 +56,8 @@ class AsOfJoin(Operator):
         super().__init__(ctx)
         self._spec = spec
         self._sorter = Sorter(ctx, spec.name, overtaking=spec.overtaking)
-        self._in_force = ctx.store(spec.name, Layout[Version](Version), 2)
-        self._expiries = TimeQueue(ctx.store(spec.name, Layout[bool](bool), 3))
+        self._in_force = ctx.store(spec.name, packed(Version), 2)
+        self._expiries = TimeQueue(ctx.store(spec.name, packed(bool), 3))
 
     def process(self, batch: Batch, port: int) -> None:
         if port == VERSIONS:

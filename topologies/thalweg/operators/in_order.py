@@ -1,14 +1,28 @@
-"""`in_order`: holds rows until the watermark passes them. Its store is a `Sorter`'s, and nothing else."""
+"""`in_order`: holds rows until the watermark passes them. Its store is a `Sorter`'s, and nothing else.
+
+A processor after it fires each timer between the rows that lie on either side, and cannot stop in the middle of a
+batch. So rows leave in slices of time that hold few timers, and those between two slices are fired from here, a few at
+a time.
+"""
 
 from __future__ import annotations
 
-from typing import Any
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from thalweg.core.batch import Batch
 from thalweg.core.codec import Codec
 from thalweg.operators.operator import Operator, StepContext
-from thalweg.operators.rows import VALUE, emit_all, on_time, passing_null, to_batch, to_rows
+from thalweg.operators.rows import TIME, VALUE, emit_all, on_time, passing_null, to_batch, to_rows
 from thalweg.operators.sorter import Sorter
+
+
+class Follower(NamedTuple):
+    """Two methods of a `Process` that gets the rows in the order in which they leave."""
+
+    catch_up: Callable[[int, int], bool]
+    horizon: Callable[[int], int]
 
 
 class InOrder(Operator):
@@ -17,13 +31,24 @@ class InOrder(Operator):
         self._sorter = Sorter(ctx, name, overtaking=overtaking)
         self._value = value
         self._decode = passing_null(value.decode)
+        self.followers: list[Follower] = []
+        """Filled in by the runtime."""
 
     def process(self, batch: Batch, port: int) -> None:
         _, rows = to_rows(self.ctx, on_time(self.ctx, batch), self._value)
         self._sorter.add(rows)
 
     def release(self, limit: int) -> bool:
-        rows = [row for _, row in self._sorter.take(self.ctx.watermark, limit)]
-        if rows:
-            emit_all(self.ctx, to_batch(rows, [self._decode(row[VALUE]) for row in rows]))
-        return len(rows) < limit
+        watermark, start = self.ctx.watermark, self._sorter.next_time()
+        if start >= watermark:
+            return True
+        if not all(follower.catch_up(start, limit) for follower in self.followers):
+            return False
+        # A timer that sets the next does so once a millisecond at most, which the slice's length bounds.
+        last = min([watermark, *(min(follower.horizon(limit), start + limit) for follower in self.followers)])
+        rows = [row for _, row in self._sorter.take(min(last + 1, watermark), limit)]
+        emit_all(self.ctx, to_batch(rows, [self._decode(row[VALUE]) for row in rows]))
+        for follower in self.followers:
+            # A filter may have kept the last rows from it, and what has fired must not depend on where slices end.
+            follower.catch_up(rows[-1][TIME], sys.maxsize)
+        return self._sorter.next_time() >= watermark

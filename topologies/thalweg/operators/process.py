@@ -19,10 +19,11 @@ from typing import Any, Final
 from thalweg.core.batch import Batch, Headers, SourcePartition
 from thalweg.core.codec import Codec
 from thalweg.core.time import END_OF_TIME, LATEST_TIME, NO_TIME, Time, epoch_millis, format_time
+from thalweg.operators.layout import packed
 from thalweg.operators.nulls import drop_nulls
 from thalweg.operators.operator import BATCH_ROWS, Operator, RowError, StepContext
 from thalweg.operators.processor_state import Collections, StateSpec, Values
-from thalweg.operators.rows import Layout, emit_all
+from thalweg.operators.rows import emit_all
 from thalweg.operators.state_handles import open_state
 from thalweg.operators.time_queue import NEVER
 from thalweg.operators.timers import EVENT_TIME, WALL_CLOCK, Timer, Timers
@@ -55,7 +56,7 @@ class Process(Operator):
             for declared, state in spec.states.items()
         }
         self.results: list[tuple[bytes, Any, int, int, SourcePartition | None, int, Headers | None]] = []
-        self._highest = ctx.store(spec.name, Layout[int](int), 3)
+        self._highest = ctx.store(spec.name, packed(int), 3)
 
     def process(self, batch: Batch, port: int) -> None:
         batch = drop_nulls(self.ctx, batch, values=False)
@@ -84,13 +85,21 @@ class Process(Operator):
 
     def release(self, limit: int) -> bool:
         watermark = self.ctx.watermark
-        done = self._fire_timers(watermark, limit)
-        self._flush()
-        if not done:
+        if not self.catch_up(watermark, limit):
             return False
         if self.timers.next_time(EVENT_TIME) == NEVER and self._highest.get(b"") is not None:
             self._highest.delete(b"")
         return all(state.sweep(watermark, limit) for state in self.states.values())
+
+    def catch_up(self, time: int, limit: int) -> bool:
+        """Fires up to `limit` of the event-time timers under `time`, and returns whether that was all."""
+        done = self._fire_timers(time, limit)
+        self._flush()
+        return done
+
+    def horizon(self, limit: int) -> int:
+        """A time that at most `limit` of the event-time timers now set are under."""
+        return self.timers.horizon(EVENT_TIME, limit)
 
     def wake_at(self) -> int | None:
         time = self.timers.next_time(WALL_CLOCK)

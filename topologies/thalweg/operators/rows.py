@@ -9,9 +9,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from itertools import repeat
+from operator import gt
 from typing import Any, Final, TypeAlias, TypeVar
-
-import msgspec
 
 from thalweg.core.batch import Batch, SourcePartition
 from thalweg.core.codec import Codec
@@ -29,18 +28,6 @@ TIME: Final = 2
 SOURCE: Final = 3
 OFFSET: Final = 4
 HEADERS: Final = 5
-
-
-class Layout(Codec[T]):
-    """MessagePack for an operator's own entries."""
-
-    def __init__(self, shape: Any) -> None:
-        # Headers may be any mapping.
-        self.encode = msgspec.msgpack.Encoder(enc_hook=dict).encode
-        self.decode = msgspec.msgpack.Decoder(shape).decode
-
-    def describe(self) -> dict[str, Any]:
-        return {"format": "msgpack"}
 
 
 def passing_null(fn: Callable[[Any], T]) -> Callable[[Any], T | None]:
@@ -63,12 +50,18 @@ def admit(ctx: StepContext, batch: Batch, unmatched: Callable[[Any], object] | N
 
 def on_time(ctx: StepContext, batch: Batch) -> Batch:
     """Sends the rows that are behind their mark or the watermark to `LATE`, and returns the rest."""
-    watermark = ctx.watermark
-    late = [
-        row
-        for row, (time, mark) in enumerate(zip(batch.times, batch.marks, strict=True))
-        if time < mark or time < watermark
-    ]
+    return without_late(ctx, batch, rows_behind(batch, ctx.watermark))
+
+
+def rows_behind(batch: Batch, watermark: int) -> list[int]:
+    """The rows whose time is below their mark or the watermark. No step finds any other row late."""
+    times, marks = batch.times, batch.marks
+    if not times or (watermark <= min(times) and not any(map(gt, marks, times))):
+        return []
+    return [row for row, (time, mark) in enumerate(zip(times, marks, strict=True)) if time < mark or time < watermark]
+
+
+def without_late(ctx: StepContext, batch: Batch, late: list[int]) -> Batch:
     if not late:
         return batch
     ctx.emit(batch.take(late), LATE)

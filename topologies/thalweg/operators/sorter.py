@@ -20,8 +20,9 @@ from typing import Final
 
 from thalweg.core.batch import SourcePartition
 from thalweg.operators.keys import SEQUENCE_SIZE, pack_key, pack_sequence, pack_time
+from thalweg.operators.layout import packed
 from thalweg.operators.operator import StepContext
-from thalweg.operators.rows import KEY, OFFSET, SOURCE, TIME, VALUE, Layout, Row
+from thalweg.operators.rows import KEY, OFFSET, SOURCE, TIME, VALUE, Row
 from thalweg.operators.time_queue import TimeQueue
 
 _NO_ORIGIN: Final = b"\xff"
@@ -30,8 +31,8 @@ _DIGEST_SIZE: Final = 8
 
 class Sorter:
     def __init__(self, ctx: StepContext, name: str, *, overtaking: bool) -> None:
-        self._queue: TimeQueue[tuple[int, Row]] = TimeQueue(ctx.store(name, Layout(tuple[int, Row]), 0))
-        self._serial = ctx.store(name, Layout[int](int), 1)
+        self._queue: TimeQueue[tuple[int, Row]] = TimeQueue(ctx.store(name, packed(tuple[int, Row]), 0))
+        self._serial = ctx.store(name, packed(int), 1)
         self._overtaking = overtaking
 
     def add(self, rows: list[Row], port: int = 0, rank: int = 0) -> None:

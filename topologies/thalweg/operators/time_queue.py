@@ -40,9 +40,10 @@ class TimeQueue(Generic[V]):
 
     def put_many(self, entries: dict[bytes, V]) -> None:
         self.store.put_many(entries.items())
-        for key, value in entries.items():
-            if self._unread_from is None or key < self._unread_from:
-                self._remember(key, value)
+        if self._unread_from is None or min(entries, default=b"") < self._unread_from:
+            for key, value in entries.items():
+                if self._unread_from is None or key < self._unread_from:
+                    self._remember(key, value)
 
     def remove(self, key: bytes) -> None:
         self.store.delete(key)
@@ -66,6 +67,13 @@ class TimeQueue(Generic[V]):
         key = self.next_key()
         return NEVER if key is None else unpack_time(key)
 
+    def horizon(self, count: int) -> int:
+        """A time, no earlier than the next, that at most `count` entries are under."""
+        self.next_key()
+        if len(self._ahead) > count:
+            return unpack_time(sorted(self._ahead)[count])
+        return NEVER if self._unread_from is None else unpack_time(self._unread_from)
+
     def pop(self) -> tuple[bytes, V]:
         """Takes the first entry of a queue that is not empty."""
         self.next_key()
@@ -77,8 +85,14 @@ class TimeQueue(Generic[V]):
         """Takes the first `limit` entries whose time is under `before`."""
         end = pack_time(before)
         due: list[tuple[bytes, V]] = []
-        while len(due) < limit and (key := self.next_key()) is not None and key < end:
-            due.append((heappop(self._order), self._ahead.pop(key)))
+        self.next_key()
+        order, ahead = self._order, self._ahead
+        while order and order[0] < end and len(due) < limit:
+            if (key := heappop(order)) in ahead:
+                due.append((key, ahead.pop(key)))
+        if len(due) < limit and self._unread_from is not None and self._unread_from < end:
+            due += self.store.scan(self._unread_from, end, limit - len(due))
+            self._unread_from = due[-1][0] + b"\0" if len(due) == limit else end
         self.store.delete_many([key for key, _ in due])
         return due
 

@@ -12,8 +12,8 @@ from typing import Final
 import msgspec
 
 from thalweg.operators.keys import TIME_SIZE, pack_key, pack_time, unpack_key, unpack_time
+from thalweg.operators.layout import packed
 from thalweg.operators.operator import StepContext
-from thalweg.operators.rows import Layout
 from thalweg.operators.time_queue import TimeQueue
 
 EVENT_TIME: Final = 0
@@ -31,8 +31,8 @@ class Timer(msgspec.Struct, array_like=True, gc=False):
 
 class Timers:
     def __init__(self, ctx: StepContext, name: str) -> None:
-        self._queues = [TimeQueue(ctx.store(name, Layout[Timer](Timer), clock)) for clock in (EVENT_TIME, WALL_CLOCK)]
-        self._times = ctx.store(name, Layout[tuple[int, int]](tuple[int, int]), 2)
+        self._queues = [TimeQueue(ctx.store(name, packed(Timer), clock)) for clock in (EVENT_TIME, WALL_CLOCK)]
+        self._times = ctx.store(name, packed(tuple[int, int]), 2)
 
     def set(self, key: bytes, name: str, clock: int, at: int, timer: Timer) -> None:
         label = pack_key(key) + name.encode()
@@ -50,6 +50,10 @@ class Timers:
 
     def next_time(self, clock: int) -> int:
         return self._queues[clock].next_time()
+
+    def horizon(self, clock: int, count: int) -> int:
+        """A time that at most `count` timers are under."""
+        return self._queues[clock].horizon(count)
 
     def pop(self, clock: int) -> tuple[bytes, str, int, Timer]:
         """Takes the first timer: its key, name and time, and the rest."""

@@ -9,8 +9,8 @@ from typing import Any, Literal, TypeAlias
 from thalweg.core.batch import Batch
 from thalweg.core.values import Windowed
 from thalweg.operators.nulls import drop_nulls
-from thalweg.operators.operator import BATCH_ROWS, LATE, Operator, StepContext
-from thalweg.operators.rows import emit_all
+from thalweg.operators.operator import BATCH_ROWS, Operator, StepContext
+from thalweg.operators.rows import emit_all, rows_behind, without_late
 from thalweg.operators.windows.fold import Fold
 
 Timing: TypeAlias = Literal["early", "on-time", "corrected"]
@@ -35,20 +35,15 @@ class WindowOperator(Operator):
 
     def process(self, batch: Batch, port: int) -> None:
         batch = drop_nulls(self.ctx, batch)
-        if batch and (late := self.late_rows(batch)):
-            self.ctx.emit(batch.take(late), LATE)
-            batch = batch.without(late)
+        if batch:
+            batch = without_late(self.ctx, batch, self.late_rows(batch))
         batch, items = self.fold.items(batch)
         if batch:
             self.add(batch, items)
 
     def late_rows(self, batch: Batch) -> list[int]:
         """By default, those whose time is below their mark or the watermark."""
-        watermark = self.ctx.watermark
-        if min(batch.times) >= max(max(batch.marks), watermark):
-            return []
-        rows = enumerate(zip(batch.times, batch.marks, strict=True))
-        return [row for row, (time, mark) in rows if time < mark or time < watermark]
+        return rows_behind(batch, self.ctx.watermark)
 
     def add(self, batch: Batch, items: Sequence[Any]) -> None:
         """Takes in rows that are neither null nor late, with the fold's item for each."""

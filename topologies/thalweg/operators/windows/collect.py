@@ -13,23 +13,21 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Final, TypeAlias
 
-from msgspec import msgpack
-
 from thalweg.core.batch import Batch
 from thalweg.core.codec import Codec
 from thalweg.core.verify import verified
 from thalweg.operators.keys import SEQUENCE_SIZE, pack_key, pack_sequence, pack_time
+from thalweg.operators.layout import RAW, packed
 from thalweg.operators.operator import StepContext, apply
 from thalweg.operators.windows.fold import Fold
 from thalweg.operators.windows.folds import NO_SOURCE, CountFold
-from thalweg.operators.windows.formats import RAW, Layout
 from thalweg.state.disk import after_prefix
 
 _Element: TypeAlias = tuple[str, int, int, bytes]
 
 _ELEMENTS: Final = 8
 _SEQUENCE: Final = 9
-_ELEMENT: Final[Codec[_Element]] = Layout("element", msgpack.Encoder().encode, msgpack.Decoder(_Element).decode)
+_ELEMENT: Final = packed(_Element)
 
 
 class _Collect(Fold[int]):

@@ -21,9 +21,10 @@ from thalweg.core.batch import Batch
 from thalweg.core.time import NO_TIME
 from thalweg.core.values import Windowed
 from thalweg.operators.keys import TIME_SIZE, pack_time, unpack_time
+from thalweg.operators.layout import RAW
 from thalweg.operators.operator import StepContext
+from thalweg.operators.rows import rows_behind
 from thalweg.operators.windows.base import Timing, WindowOperator, WindowSpec
-from thalweg.operators.windows.formats import RAW
 from thalweg.operators.windows.grid import Grid
 
 ACCUMULATORS: Final = 0
@@ -56,10 +57,8 @@ class FixedWindows(WindowOperator):
         grid, lateness, watermark = self._grid, self._lateness, self.ctx.watermark
         if max(max(batch.marks), watermark) < grid.end_after(min(batch.times)) + lateness:
             return []
-        step, shift = grid.step, grid.offset + grid.size
-        limits = [time + step - (time - shift) % step + lateness for time in batch.times]
-        rows = enumerate(zip(limits, batch.marks, strict=True))
-        return [row for row, (limit, mark) in rows if mark >= limit or watermark >= limit]
+        times, marks, behind = batch.times, batch.marks, rows_behind(batch, watermark)
+        return [row for row in behind if max(marks[row], watermark) >= grid.end_after(times[row]) + lateness]
 
     def add(self, batch: Batch, items: Sequence[Any]) -> None:
         grid, keys = self._grid, batch.keys

@@ -20,10 +20,10 @@ from thalweg.core.errors import BadRecordError
 from thalweg.core.serdes import copier
 from thalweg.core.values import Stats
 from thalweg.core.verify import verified
+from thalweg.operators.layout import Layout, packed
 from thalweg.operators.operator import RowError, StepContext, apply
 from thalweg.operators.sums import TOTAL, Number, Total, from_plain, mean_of, plus, term, to_plain, value_of
 from thalweg.operators.windows.fold import Fold
-from thalweg.operators.windows.formats import Layout
 from thalweg.state.store import Store
 
 NO_SOURCE: Final = ("", -1)
@@ -32,7 +32,7 @@ NO_SOURCE: Final = ("", -1)
 class CountFold(Fold[int]):
     """The accumulator is a MessagePack integer."""
 
-    codec: Codec[int] = Layout("count", msgpack.Encoder().encode, msgpack.Decoder(int).decode)
+    codec = packed(int)
 
     def items(self, batch: Batch) -> tuple[Batch, Sequence[Any]]:
         return batch, batch.keys

@@ -1,34 +1,17 @@
-"""Codecs for the entries that windows keep for themselves."""
+"""How a window that is known by its rows, not by a grid, is stored."""
 
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable
-from typing import Any, Final, TypeAlias, TypeVar
+from typing import Any, Final, TypeAlias
 
 from thalweg.core.codec import Codec
-
-T = TypeVar("T")
+from thalweg.operators.layout import Layout
 
 Headed: TypeAlias = tuple[int, int, int, Any]
 """Three integers, whose meaning each kind of window gives, and an accumulator."""
 
 _HEAD: Final = struct.Struct(">qqq")
-
-
-class Layout(Codec[T]):
-    """A format of our own. It holds no type of the user's that the step's `StoreSpec` does not already name."""
-
-    def __init__(self, name: str, encode: Callable[[T], bytes], decode: Callable[[bytes], T]) -> None:
-        self._name = name
-        self.encode = encode
-        self.decode = decode
-
-    def describe(self) -> dict[str, Any]:
-        return {"format": self._name}
-
-
-RAW: Final[Codec[bytes]] = Layout("raw", bytes, bytes)
 
 
 def headed(accumulator: Codec[Any]) -> Codec[Headed]:

@@ -4,8 +4,8 @@ A session is stored as its first and last time, a third number, and its accumula
 newest session under the key alone, so a row in order costs one look-up. Its third number is a time that none of the
 key's other sessions reaches past. Section 1 holds those others, under the length-prefixed key and their last time.
 
-Section 2 is an agenda. An entry at `t + gap` stands for the session that holds time `t`. Extending a session leaves
-the entry alone: when it falls due and the session has grown, it is put off to the session's new close.
+Section 2 is an agenda. An item at `t + gap` stands for the session that holds time `t`. Extending a session leaves
+the item alone: when it falls due and the session has grown, it is put off to the session's new close.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from thalweg.operators.keys import pack_key, pack_time
 from thalweg.operators.operator import StepContext
 from thalweg.operators.windows.agenda import Agenda
 from thalweg.operators.windows.base import WindowOperator, WindowSpec
-from thalweg.operators.windows.formats import RAW, Headed, headed
+from thalweg.operators.windows.formats import Headed, headed
 
 _NEWEST: Final = 0
 _OLDER: Final = 1
@@ -35,7 +35,7 @@ class SessionWindows(WindowOperator):
         codec = headed(self.fold.codec)
         self._newest = ctx.store(spec.store, codec, _NEWEST)
         self._older = ctx.store(spec.store, codec, _OLDER)
-        self._agenda = Agenda(ctx.store(spec.store, RAW, _AGENDA))
+        self._agenda = Agenda(ctx, spec.store, _AGENDA)
         self._changed: defaultdict[bytes, list[int]] = defaultdict(list)
 
     def add(self, batch: Batch, items: Sequence[Any]) -> None:
@@ -65,6 +65,7 @@ class SessionWindows(WindowOperator):
         return done
 
     def before_commit(self) -> None:
+        self._agenda.save()
         changed, self._changed = self._changed, defaultdict(list)
         for key, times in changed.items():
             sent_until = NO_TIME
@@ -106,7 +107,7 @@ class SessionWindows(WindowOperator):
 
     def _close(self, due: int, key: bytes) -> int:
         session = self._holding(key, due - self._gap)
-        assert session is not None, "a session's last entry on the agenda is the one that closes it"
+        assert session is not None, "a session's last item on the agenda is the one that closes it"
         first, last, _, accumulator = session
         if last + self._gap > due:
             self._agenda.add(last + self._gap, key)

@@ -23,10 +23,10 @@ from thalweg.core.batch import Batch
 from thalweg.core.time import END_OF_TIME, NO_TIME
 from thalweg.core.values import Windowed
 from thalweg.operators.keys import TIME_SIZE, pack_key, pack_time, unpack_time
+from thalweg.operators.layout import RAW
 from thalweg.operators.operator import StepContext
 from thalweg.operators.windows.agenda import Agenda
 from thalweg.operators.windows.base import WindowOperator, WindowSpec
-from thalweg.operators.windows.formats import RAW
 
 _ENTRIES: Final = 0
 _SPLITS: Final = 1
@@ -40,7 +40,7 @@ class SlidingWindows(WindowOperator):
         self._size = size
         self._entries = ctx.store(spec.store, self.fold.codec, _ENTRIES)
         self._splits = ctx.store(spec.store, RAW, _SPLITS)
-        self._agenda = Agenda(ctx.store(spec.store, RAW, _AGENDA))
+        self._agenda = Agenda(ctx, spec.store, _AGENDA)
         self._backs = ctx.store(spec.store, self.fold.codec, _BACKS)
         self._changed: dict[bytes, set[int]] = {}
 
@@ -58,6 +58,7 @@ class SlidingWindows(WindowOperator):
         return done
 
     def before_commit(self) -> None:
+        self._agenda.save()
         changed, self._changed = self._changed, {}
         for key, new in changed.items():
             times = sorted(new)
