@@ -50,6 +50,17 @@ def test_a_new_writer_fences_the_last_and_aborts_its_work(world):
     assert world.visible(partition) == [b"new"]
 
 
+def test_a_writer_that_hears_of_its_fencing_and_its_failed_records_at_once_is_lost(world):
+    first, second, zombie = world.partition(), world.partition(), world.writer("a")
+    zombie.begin()
+    world.send(zombie, first, b"stored")
+    world.writer("a")
+    with pytest.raises(WriterLostError):
+        zombie.send(second.topic, world.records(*[b"queued"] * 100), 0)
+        world.clock.sleep(0.5)
+        zombie.flush()
+
+
 def test_a_transaction_times_out(world):
     partition, writer = world.partition(), world.writer("a", timeout=2.0)
     writer.begin()
