@@ -1,0 +1,120 @@
+"""Saves and loads all that an app has stored. `python -m tests.stored.snapshots NAME` makes a new fixture."""
+
+import json
+import shutil
+import sys
+import tempfile
+from base64 import b64decode, b64encode
+from pathlib import Path
+
+from tests.runtime.rig import Rig
+from tests.stored import everything
+from thalweg.broker.interface import GroupOffset, NewTopic, Partition, Records
+from thalweg.core.time import HOUR
+from thalweg.dsl.topic import spec_of
+from thalweg.runtime.drain import Drain
+from thalweg.state.rocks import RocksDisks
+
+HERE = Path(__file__).parent
+THEIRS = ("sales", "rates", "names", "results")
+
+
+def new_rig(topics=THEIRS):
+    return Rig(everything.app, partitions=2, topics=topics, poll_timeout=1e9)
+
+
+def send(rig, records):
+    for topic, key, value, time in records:
+        rig.broker.writer(2**20).send(topic.name, Records([key.encode()], [spec_of(topic).value.encode(value)], [time]))
+
+
+def first_part(rig, disks):
+    """Stops with windows open, timers set, rows buffered, and frames that have not been read."""
+    records = everything.records()[: everything.FIRST_PART]
+    send(rig, records[:-4])
+    worker = rig.start(disks)
+    rig.run(4)
+    send(rig, records[-4:])
+    while sum(source.offset for slot in worker.slots.values() for source in slot.sources) < len(records) - 2:
+        worker.turn(may_wait=False)
+    rig.stop(worker)
+
+
+def second_part(rig, disks):
+    """Gives every result, and the last rows of the tables."""
+    send(rig, everything.records()[everything.FIRST_PART :])
+    worker = rig.start(disks)
+    rig.run(4)
+    rig.clock.advance(2 * HOUR)
+    rig.run(1)
+    rows = [
+        f"{name} {key} {worker.look_up(name, key.encode(), worker.layout.slot_of(name, key.encode(), None))!r}"
+        for name in everything.tables
+        for key in "abcdxyz"
+    ]
+    drain = Drain(worker)
+    while not drain.advance():
+        rig.run(0.1)
+    rig.stop(worker)
+    results = [
+        f"{record.key.decode(errors='replace')} {record.value.decode()}" for record in rig.broker.written("results")
+    ]
+    return sorted(results) + rows, worker
+
+
+def save(rig, file):
+    def text(data):
+        return None if data is None else b64encode(data).decode()
+
+    lines = []
+    for name, topic in rig.broker._cluster.topics.items():
+        partitions = [Partition(name, number) for number in range(len(topic.logs))]
+        offsets = {
+            partition.number: found for partition, found in rig.broker.committed("everything", partitions).items()
+        }
+        ends = [log.end for log in topic.logs]
+        lines.append(
+            {"topic": name, "id": topic.id, "config": topic.config, "ends": ends, "group": list(offsets.items())}
+        )
+        lines += [
+            [*record[:2], text(record.key), text(record.value), record.timestamp] for record in rig.broker.written(name)
+        ]
+    file.write_text("".join(json.dumps(line) + "\n" for line in lines))
+
+
+def load(file):
+    """A cluster with the same topic ids and offsets, which the saved disks refer to."""
+    rig, ends = new_rig(topics=()), []
+    rig.clock.advance(60_000)
+    for line in map(json.loads, file.read_text().splitlines()):
+        if isinstance(line, dict):
+            name = line["topic"]
+            rig.broker.create_topics([NewTopic(name, len(line["ends"]), line["config"])])
+            topic = rig.broker._cluster.topics[name]
+            topic.id = line["id"]
+            ends += zip(topic.logs, line["ends"], strict=True)
+            rig.broker.set_offsets(
+                "everything", {Partition(name, at): GroupOffset(*found) for at, found in line["group"]}
+            )
+        else:
+            partition, offset, *data, timestamp = line
+            key, value = (None if part is None else b64decode(part) for part in data)
+            topic.logs[partition].end = offset
+            rig.broker.writer(2**20).send(name, Records([key], [value], [timestamp]), partition)
+    for log, end in ends:
+        log.end = end
+    return rig
+
+
+def make(folder):
+    folder.mkdir()
+    with tempfile.TemporaryDirectory() as scratch:
+        first_part(rig := new_rig(), RocksDisks(Path(scratch), 2**24))
+        save(rig, folder / "topics.jsonl")
+        # RocksDB needs none of these to open a database.
+        spare = shutil.ignore_patterns("LOG*", "LOCK", "OPTIONS-*", "*.json", "thalweg-last-used")
+        shutil.copytree(scratch, folder / "disk", ignore=spare)
+
+
+if __name__ == "__main__":
+    make(HERE / sys.argv[1])
