@@ -62,6 +62,7 @@ def test_in_an_outage_every_call_returns_and_afterwards_work_goes_on(caplog):
         World(broker, SystemClock(), "app") as world,
     ):
         assert kafka.version == "Apache Kafka 4.4.0"
+        assert broker.members("app", timeout=60) == [], "the first question about a group makes its coordinator"
         partition, spare = world.partition(), world.partition()
         world.fill(partition, b"before")
         reader = world.reader({partition: 0})

@@ -1,5 +1,6 @@
 """The cluster as a whole: opening clients, and questions about topics, offsets and groups."""
 
+import math
 import threading
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -25,6 +26,7 @@ from thalweg.broker.interface import (
 )
 from thalweg.broker.kafka.check import check_connection
 from thalweg.broker.kafka.codes import MISSING
+from thalweg.broker.kafka.deadline import CLOSE_SECONDS, returns_within
 from thalweg.broker.kafka.link import Link
 from thalweg.broker.kafka.member import KafkaMember
 from thalweg.broker.kafka.reader import KafkaReader
@@ -34,6 +36,8 @@ Answer = TypeVar("Answer")
 
 _CHANGE_SECONDS: Final = 30.0
 _PAUSE_SECONDS: Final = 0.1
+_FIRST_GROUP_TRY: Final = 1.0
+"""Told that a group has no coordinator yet, as on a new cluster, the admin client waits without asking again."""
 _NO_GROUP: Final = (KafkaError.GROUP_ID_NOT_FOUND,)
 _NO_LEADER: Final = MISSING | {KafkaError._NOENT}
 # Its classes are public, but it does not export them in a way that a type checker accepts.
@@ -212,7 +216,7 @@ class KafkaBroker:
             answer = self._link.admin.describe_consumer_groups([group], request_timeout=left)[group]
             return self._await(answer, f"describe group {group!r}", _NO_GROUP)
 
-        found = _persist(ask, timeout)
+        found = _persist(ask, timeout, _FIRST_GROUP_TRY)
         return [
             MemberInfo(m.client_id, m.group_instance_id, frozenset(p.partition for p in m.assignment.topic_partitions))
             for m in ([] if found is None else found.members)
@@ -223,7 +227,7 @@ class KafkaBroker:
             answer = self._link.admin.delete_consumer_groups([group], request_timeout=left)[group]
             self._await(answer, f"delete group {group!r}", _NO_GROUP)
 
-        _persist(ask, 10.0)
+        _persist(ask, _CHANGE_SECONDS, _FIRST_GROUP_TRY)
 
     def unreachable_for(self) -> float:
         self._link.watch()
@@ -233,7 +237,7 @@ class KafkaBroker:
     def close(self) -> None:
         with self._offsets_lock:
             while self._offset_clients:
-                self._offset_clients.popitem()[1].close()
+                returns_within(CLOSE_SECONDS, self._offset_clients.popitem()[1].close)
         self._link.close()
 
     def _await(self, answer: Future[Any], doing: str, harmless: Collection[int] = ()) -> Any:
@@ -247,13 +251,14 @@ class KafkaBroker:
         raise self._link.translate(failure.args[0], doing)
 
 
-def _persist(ask: Callable[[float], Answer], timeout: float) -> Answer:
+def _persist(ask: Callable[[float], Answer], timeout: float, one_try: float = math.inf) -> Answer:
     """Asks until the time is up. The admin client gives up at once on a leader or coordinator that is moving."""
     deadline = time.monotonic() + timeout
     while True:
         try:
-            return ask(timeout)
+            return ask(min(timeout, one_try))
         except UnavailableError:
+            one_try *= 2
             timeout = deadline - time.monotonic() - _PAUSE_SECONDS
             if timeout < _PAUSE_SECONDS:
                 raise

@@ -2,6 +2,10 @@
 
 import threading
 from collections.abc import Callable
+from typing import Final
+
+CLOSE_SECONDS: Final = 2.0
+"""Ending a client waits for its threads, and after an outage one of them may never end."""
 
 
 def returns_within(seconds: float, call: Callable[[], object]) -> bool:

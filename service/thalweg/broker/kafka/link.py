@@ -13,6 +13,7 @@ from confluent_kafka.admin import AdminClient
 from thalweg.broker import config
 from thalweg.broker.errors import BrokerError, RejectedError, UnavailableError
 from thalweg.broker.kafka.codes import ACL_NEEDED, TRANSIENT
+from thalweg.broker.kafka.deadline import CLOSE_SECONDS, returns_within
 
 log = logging.getLogger("thalweg.kafka")
 
@@ -138,7 +139,9 @@ class Link:
         if watcher is not None:
             self.health.suspect.set()
             watcher.join()
-        self._admin = None
+        # It ends with its last reference.
+        last, self._admin = [self._admin], None
+        returns_within(CLOSE_SECONDS, last.clear)
 
     def _watch(self) -> None:
         health = self.health

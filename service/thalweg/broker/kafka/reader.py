@@ -11,6 +11,7 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Topic
 from thalweg.broker.errors import BrokerError, OutOfRangeError, RejectedError, missing_topic
 from thalweg.broker.interface import Fetched, Partition, Records
 from thalweg.broker.kafka.codes import MISSING, TRANSIENT
+from thalweg.broker.kafka.deadline import CLOSE_SECONDS, returns_within
 from thalweg.broker.kafka.link import Link
 from thalweg.broker.kafka.topic_watch import TopicWatch
 from thalweg.core.batch import Headers
@@ -130,7 +131,7 @@ class KafkaReader:
     def close(self) -> None:
         self._positions.clear()
         with suppress(KafkaException):
-            self._consumer.close()
+            returns_within(CLOSE_SECONDS, self._consumer.close)
 
     def _active(self, partitions: Collection[Partition]) -> list[Partition]:
         return [p for p in dict.fromkeys(partitions) if p in self._positions and p not in self._paused]

@@ -4,7 +4,6 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from functools import partial
 from itertools import repeat
 from operator import length_hint
 from typing import Any, Final
@@ -21,7 +20,7 @@ from thalweg.broker.errors import (
 )
 from thalweg.broker.interface import GroupOffset, Member, Partition, Records
 from thalweg.broker.kafka.codes import ACL_NEEDED, MISSING, RECORD_FAULTS
-from thalweg.broker.kafka.deadline import returns_within
+from thalweg.broker.kafka.deadline import CLOSE_SECONDS, returns_within
 from thalweg.broker.kafka.link import Link
 from thalweg.broker.kafka.member import KafkaMember, to_kafka
 from thalweg.broker.limits import storable_timestamps
@@ -118,11 +117,11 @@ class KafkaWriter:
 
     def _enqueue(self, topic: str, partition: int, *columns: list[Any]) -> int:
         """Queues records until the queue is full, and gives the number left over. The loop runs in C."""
-        produce: Callable[..., None] = self._producer.produce
         values, keys, callbacks, *rest = columns
         remaining = iter(values)
+        arguments: Any = (repeat(topic), remaining, keys, repeat(partition), callbacks, repeat(None), *rest)
         try:
-            deque(map(produce, repeat(topic), remaining, keys, repeat(partition), callbacks, repeat(None), *rest), 0)
+            deque(map(self._producer.produce, *arguments), 0)
         except BufferError:
             return length_hint(remaining) + 1
         except KafkaException as error:
@@ -134,13 +133,12 @@ class KafkaWriter:
         return 0
 
     def _wait_for_room(self, topic: str) -> None:
-        producer = self._producer
-        if not len(producer):
+        if not len(self._producer):
             self._failure = RejectedError(f"a record for topic {topic!r} is too large for the buffer: raise --memory")
             raise self._failure
         deadline = time.monotonic() + self._timeout + _GRACE_SECONDS
         with self._translating("send records"):
-            while not producer.poll(0.05) and len(producer):
+            while not self._producer.poll(0.05) and len(self._producer):
                 if time.monotonic() > deadline:
                     raise WriterLostError("records were neither stored nor refused in time")
         self._raise_undelivered()
@@ -188,9 +186,12 @@ class KafkaWriter:
         positions, doing = to_kafka(offsets), f"commit offsets for group {member.group!r}"
         try:
             with self._translating(doing):
-                send = partial(self._producer.send_offsets_to_transaction, positions, member.metadata(), self._timeout)
+                seat = member.metadata()
                 # librdkafka ignores this time-out while it waits for the group's coordinator, which can be for ever.
-                returned = returns_within(self._timeout + _GRACE_SECONDS, send)
+                returned = returns_within(
+                    self._timeout + _GRACE_SECONDS,
+                    lambda: self._producer.send_offsets_to_transaction(positions, seat, self._timeout),
+                )
         except AbortError as error:
             self._failure = error
             raise
@@ -222,12 +223,14 @@ class KafkaWriter:
         self._tracked.clear()
 
     def close(self) -> None:
-        producer, self._client = self._client, None
-        if producer is not None:
-            # It ends with its last reference. Its own `close` would abort, and wait on the broker to do so.
+        if self._client is not None:
             with suppress(KafkaException, SystemError):
-                producer.purge()
-                producer.flush(0.5)
+                self._client.purge()
+                self._client.flush(0.5)
+            # Its own `close` would abort, and wait on the broker to do so. It also ends with its last reference,
+            # which is why no method keeps it in a local, where a traceback would hold on to it.
+            last, self._client = [self._client], None
+            returns_within(CLOSE_SECONDS, last.clear)
 
     @contextmanager
     def _translating(self, doing: str) -> Iterator[None]:
@@ -241,8 +244,8 @@ class KafkaWriter:
             raise failure from None
         except SystemError as muddle:
             # confluent-kafka raises a fatal error from one callback, and then runs the next with that still pending.
-            cause = muddle.__cause__
-            reason = self._link.health.describe(cause.args[0]) if isinstance(cause, KafkaException) else "a fatal error"
+            fatal = muddle.__cause__
+            reason = self._link.health.describe(fatal.args[0]) if isinstance(fatal, KafkaException) else "a fatal error"
             raise WriterLostError(f"could not {doing}: {reason}") from None
 
     def _transaction_error(self, error: KafkaError, doing: str) -> BrokerError:
