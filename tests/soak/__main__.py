@@ -33,7 +33,7 @@ def soak(folder, minutes, seed, rate):
             print(f"  {name:20}", *(f"{f'{middle:,.1f} ({top:,.1f})':>22}" for middle, top in parts), flush=True)
         rig.wait_for_members(3)
         verdict = rig.finish(*chaos.instances.values())
-    print(f"{verdict.lost} lost, {verdict.repeated} repeated, {len(verdict.wrong)} outputs wrong or out of order")
+        print(f"{verdict.lost} lost, {verdict.repeated} repeated, {len(verdict.wrong)} outputs wrong or out of order")
     if minutes < WARM_AFTER_MINUTES:
         print(f"Flatness is not judged: caches are still filling in a run of under {WARM_AFTER_MINUTES} minutes.")
         return verdict.wrong
