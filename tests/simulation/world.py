@@ -12,7 +12,6 @@ from thalweg.broker.memory import Killed, MemoryBroker
 from thalweg.core.clock import ManualClock
 from thalweg.dsl.topic import spec_of
 from thalweg.dsl.topology import plan_of
-from thalweg.runtime.budget import Budget
 from thalweg.runtime.drain import Drain
 from thalweg.runtime.settings import Settings
 from thalweg.runtime.startup import prepare
@@ -45,7 +44,7 @@ class Host:
         settings = replace(world.settings, instance_id=self.name if self.static else None)
         self.worker = Worker(world.layout, settings, self.connection, self.disks, world.clock, self.identity)
         if world.rng.random() < 0.3:
-            self.worker._budget = replace(Budget.of(settings.memory), cache=600)
+            self.worker._checkpoints.cache_bytes = 600
         self.connection.set_hook(lambda call, moment: world.hook(self, call, moment))
 
     def do(self, action):

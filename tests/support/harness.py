@@ -5,7 +5,7 @@ commits happen, and crashes with and without the disk. The same `random.Random` 
 """
 
 from collections import defaultdict, deque
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import pytest
 
@@ -116,7 +116,7 @@ class TroubledDriver(Driver):
         is_new = self._running is None
         worker = super()._worker()
         if is_new:
-            worker._budget = replace(worker._budget, cache=self._rng.choice([1, 4000, 10**8, 10**8]))
+            worker._checkpoints.cache_bytes = self._rng.choice([1, 4000, 10**8, 10**8])
             object.__setattr__(worker._services, "stride", lambda: _RandomStride(self._rng))
         return worker
 

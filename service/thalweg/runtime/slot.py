@@ -95,6 +95,10 @@ class Slot:
             node.time.skip_stall()
 
     @property
+    def busy(self) -> bool:
+        return self.graph.releasing or any(entry.pending and entry.halt is None for entry in self.inputs)
+
+    @property
     def finished(self) -> bool:
         """Whether every input has ended, and all that this released has been emitted."""
         return not self.graph.releasing and all(

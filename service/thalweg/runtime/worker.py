@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
-from itertools import chain
-from typing import Any, Final
+from typing import Final
 
 from thalweg.broker.errors import (
     AbortError,
@@ -16,13 +15,14 @@ from thalweg.broker.errors import (
     UnavailableError,
     WriterLostError,
 )
-from thalweg.broker.interface import Broker, GroupOffset, Seat
+from thalweg.broker.interface import Broker, Seat
 from thalweg.core.clock import Clock
 from thalweg.core.codec import Registry
 from thalweg.core.errors import OutageError, ThalwegError
-from thalweg.runtime.budget import Budget, cache_is_full, trim_cache
+from thalweg.runtime.budget import Budget
+from thalweg.runtime.checkpoints import Checkpoints
 from thalweg.runtime.chores import Chores
-from thalweg.runtime.commit import Commit, Work, committer_for
+from thalweg.runtime.commit import committer_for
 from thalweg.runtime.event_loop import EventLoop
 from thalweg.runtime.global_tables import GlobalTables
 from thalweg.runtime.idleness import IdleWatch
@@ -31,7 +31,6 @@ from thalweg.runtime.layout import Layout, slots_topic
 from thalweg.runtime.outbox import Outbox
 from thalweg.runtime.pacing import Pacing
 from thalweg.runtime.peers import Card
-from thalweg.runtime.progress import offset_note
 from thalweg.runtime.queries import NotHereError, Queries
 from thalweg.runtime.restore import Restorer
 from thalweg.runtime.services import Services
@@ -42,7 +41,6 @@ from thalweg.runtime.stats import Stats
 from thalweg.runtime.triage import ReplayError, Triage
 from thalweg.runtime.troubles import Troubles
 from thalweg.state.disk import DiskDamagedError, Disks, StateError
-from thalweg.state.store import Store
 
 log = logging.getLogger("thalweg")
 
@@ -90,10 +88,9 @@ class Worker:
         self.sources_ended = False
         self._disks = SlotDisks(disks)
         self._prompt = prompt
-        self._budget = budget = Budget.of(settings.memory)
+        budget = Budget.of(settings.memory)
         self._stop_by: float | None = None
         self._worked = True
-        self._refresh = False
         self._ticked_at = now
 
         waits = [step.longest_wait for step in plan.steps if step.longest_wait is not None]
@@ -113,6 +110,9 @@ class Worker:
         self._idle_watch = IdleWatch(broker)
         self._chores = Chores(broker, disks, layout, now)
         self.intake = Intake(broker, plan, clock, budget.reader)
+        self._checkpoints = Checkpoints(
+            self._services, self.slots, self.intake, self._committer, self._pacing, budget.cache
+        )
         self.restorer = Restorer(broker, self._disks, layout, clock, self.stats, budget.reader)
         self.card = card = Card(settings.instance_id or identity[:8], settings.session_timeout, settings.advertise)
         poll_timeout = settings.poll_timeout + 2 * sum(waits) / 1000
@@ -166,7 +166,7 @@ class Worker:
             self._event_loop.open()
         worked = self.global_tables.follow(wait)
         if not self.global_tables.loaded:
-            trim_cache(list(self.global_tables.caches()), self._budget.cache)
+            self._checkpoints.trim_cache()
             return worked
         if self.restorer.restores:
             worked |= self._restore(wait / 10)
@@ -179,13 +179,11 @@ class Worker:
         for slot in list(self.slots.values()):
             if slot.work():
                 worked = True
-                if self._must_commit():
+                if self._checkpoints.is_overdue():
                     self._commit()
         self._deal_with_halts()
-        if self._prompt or self._pacing.is_due(
-            self.clock.elapsed(), has_work=self._has_work(), caught_up=self._caught_up()
-        ):
-            worked |= self._commit() if self._caught_up() or not self._prompt else False
+        if self._commit_is_due():
+            worked |= self._commit()
         return worked
 
     def _wait(self, now: float) -> float:
@@ -198,7 +196,7 @@ class Worker:
         for restored in ready:
             slot = self.slots[restored.number] = Slot(restored, self._services)
             self.intake.add(slot.inputs)
-            self._refresh = True
+            self._checkpoints.refresh = True
         return moved
 
     def _tick(self) -> None:
@@ -239,64 +237,24 @@ class Worker:
             raise ThalwegError(str(error)) from None
         return True
 
-    def _caught_up(self) -> bool:
-        return self.intake.caught_up and not any(
-            slot.graph.releasing or any(entry.pending and entry.halt is None for entry in slot.inputs)
-            for slot in self.slots.values()
-        )
+    def _commit_is_due(self) -> bool:
+        caught_up = self._checkpoints.caught_up
+        if self._prompt:
+            return caught_up
+        return self._pacing.is_due(self.clock.elapsed(), has_work=self._has_work(), caught_up=caught_up)
 
     def _has_work(self) -> bool:
-        waiting = self._refresh or self._outbox.written_bytes or len(self.queries)
-        return bool(waiting) or any(slot.touched for slot in self.slots.values())
-
-    def _must_commit(self) -> bool:
-        return (
-            self._triage.wants_commit
-            or self._outbox.written_bytes >= self._pacing.byte_limit
-            or self._pacing.is_due(self.clock.elapsed(), has_work=True, caught_up=False)
-            or cache_is_full(self._caches(), self._budget.cache)
-        )
+        return self._checkpoints.has_work or len(self.queries) > 0
 
     def _commit(self) -> bool:
         """Says whether there was anything to commit."""
-        began, questions = self.clock.elapsed(), len(self.queries)
-        slots = list(self.slots.values())
-        refresh = self._refresh or self._pacing.refresh_due(began)
-        all_signals = self._prompt or self.sources_ended or self.stopping or self._pacing.signals_due(began)
-        self.intake.pass_markers()
-        for slot in slots:
-            slot.graph.before_commit()
-        work = [Work(slot, slot.take_changes(), slot.progress()) for slot in slots]
-        work = [each for each in work if refresh or each.changes or each.progress != each.slot.committed]
-        news = self._outbox.written_bytes or (all_signals and self._outbox.has_news)
-        committing = bool(slots and (work or news or questions))
-        if committing:
-            offsets = {
-                partition: GroupOffset(entry.offset, offset_note(entry.offset))
-                for partition, entry in self.intake.inputs.items()
-            }
-            self._committer.commit(
-                Commit(work, offsets, self._member, lambda: self._outbox.flush(all_signals=all_signals))
-            )
-            ended = self.clock.elapsed()
-            self._pacing.note_commit(began, ended, self._outbox.written_bytes, refreshed=refresh)
-            self._outbox.written_bytes = 0
-            self._triage.note_commit()
-            self.stats.note_commit(self.clock.now(), ended - began)
+        questions, hurry = len(self.queries), self._prompt or self.sources_ended or self.stopping
+        if committed := self._checkpoints.take(self._member, all_signals=hurry, even_if_empty=questions > 0):
             self.troubles.note_commit()
-        else:
-            self._pacing.note_nothing_to_commit(began)
-        self._refresh = False
-        for slot in slots:
-            slot.touched = False
         self.queries.answer(questions, self.look_up)
-        trim_cache(self._caches(), self._budget.cache)
         if not self.stopping:
-            self._chores.do_what_is_due(slots, began)
-        return committing
-
-    def _caches(self) -> list[Store[Any]]:
-        return list(chain(self.global_tables.caches(), *(slot.stores for slot in self.slots.values())))
+            self._chores.do_what_is_due(self.slots.values(), self.clock.elapsed())
+        return committed
 
     def look_up(self, store: str, key: bytes, slot: int) -> object:
         """What a store holds for a key. It is committed state only between a commit and the next turn."""
@@ -321,9 +279,7 @@ class Worker:
 
     def _abort(self, keep: Iterable[int]) -> None:
         self.stats.aborts += 1
-        self.stats.forget_uncommitted()
-        self._outbox.clear()
-        self._triage.note_abort()
+        self._checkpoints.forget_uncommitted()
         self.queries.refuse("the worker is replaying from its last commit")
         self._drop(list(self.slots))
         self._committer.abort()
@@ -408,6 +364,6 @@ class Worker:
             self._committer.abort()
 
 
-def _quietly(close: Any) -> None:
+def _quietly(close: Callable[[], None]) -> None:
     with suppress(BrokerError):
         close()
