@@ -235,7 +235,8 @@ class Node:
         return self._services.clock.now()
 
     def emit(self, batch: Batch, output: int = MAIN) -> None:
-        if batch:
+        # A further output that nothing reads, such as a table's replaced rows, does not count as rows passed on.
+        if batch and (output in (MAIN, LATE) or output in self.readers):
             self._stats.uncommitted[self.step, "late" if output == LATE else "out", ""] += len(batch)
             if output == LATE and (reading := self._graph.reading) and self.step.name in reading.only_for:
                 return  # They have no values: the code that sent them had no use for late rows.
