@@ -13,11 +13,32 @@ class AppImportError(RefusedError):
 
 def report(error: ThalwegError) -> int:
     """Prints `error` to standard error, and gives the exit code for it."""
+    for part in filter(None, (traceback_of(error), f"Error: {error}")):
+        click.echo(indented(part), err=True)
+    return exit_code(error)
+
+
+def exit_code(error: ThalwegError) -> int:
+    return 2 if isinstance(error, RefusedError) else 1
+
+
+def traceback_of(error: ThalwegError) -> str:
+    """Empty unless the user's own code raised."""
     cause = error.__cause__
     if isinstance(error, RecordError | AppImportError) and cause and not isinstance(cause, BadRecordError):
-        click.echo(_users_traceback(cause), err=True, nl=False)
-    click.echo(f"Error: {error}", err=True)
-    return 2 if isinstance(error, RefusedError) else 1
+        return _users_traceback(cause)
+    return ""
+
+
+def printable(text: str) -> str:
+    """Spells out line breaks and all other control characters."""
+    return text if text.isprintable() else "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
+
+
+def indented(text: str) -> str:
+    """Only the first line begins at the margin, so a record's text that is quoted cannot pass for a log line."""
+    first, *rest = map(printable, text.rstrip("\n").split("\n"))
+    return "\n".join([first, *(line if line.startswith(" ") else f"  {line}" for line in rest)])
 
 
 def _users_traceback(error: BaseException) -> str:

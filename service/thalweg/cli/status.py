@@ -11,9 +11,9 @@ import click
 import msgspec
 
 from thalweg.cli.connection import Connection
+from thalweg.cli.failures import printable
 from thalweg.cli.http_flags import token_option
 from thalweg.cli.options import app_argument, connection_options
-from thalweg.cli.run.logs import printable
 from thalweg.core.time import NO_TIME, format_time
 from thalweg.dsl.topology import plan_of
 from thalweg.server.addresses import read_token

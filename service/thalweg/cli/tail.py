@@ -13,11 +13,12 @@ import click
 from thalweg.broker.interface import Broker, Fetched
 from thalweg.cli.connection import Connection
 from thalweg.cli.options import AppFirstCommand, app_argument, connection_options
-from thalweg.cli.user_topics import find_topic, json_line, partitions_of, shown
+from thalweg.cli.user_topics import find_topic, json_line, partitions_of
 from thalweg.core.errors import ThalwegError
 from thalweg.dsl import Topology
 from thalweg.dsl.topology import plan_of
 from thalweg.runtime.layout import dead_letter_topics
+from thalweg.runtime.shown import shown
 
 _BUFFER: Final = 16 * 2**20
 _PATIENCE: Final = 5.0

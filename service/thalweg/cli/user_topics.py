@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import base64
 from dataclasses import dataclass
 from typing import Any
-
-import msgspec
 
 from thalweg.broker.interface import Broker, Partition
 from thalweg.core.codec import Codec, Place, Registry, Serde
 from thalweg.core.errors import RefusedError
-from thalweg.faust.serde import is_model
 from thalweg.operators.plan import Plan, Source
 from thalweg.runtime.layout import dead_letter_topics, manifest_topic, progress_topic, slots_topic
+from thalweg.runtime.shown import as_json, shown
 
 
 @dataclass(frozen=True)
@@ -69,21 +66,4 @@ def partitions_of(broker: Broker, name: str) -> list[Partition]:
 
 def json_line(**fields: object) -> bytes:
     """One record as `tail` prints it, and as `send` reads it back."""
-    return _ENCODER.encode({name: shown(value) for name, value in fields.items()}) + b"\n"
-
-
-def shown(value: object) -> object:
-    """Raw bytes are shown as text if they are text."""
-    if not isinstance(value, bytes):
-        return value
-    try:
-        return value.decode()
-    except UnicodeDecodeError:
-        return {"base64": base64.b64encode(value).decode()}
-
-
-def _unknown(value: Any) -> object:
-    return value.asdict() if is_model(type(value)) else repr(value)
-
-
-_ENCODER = msgspec.json.Encoder(enc_hook=_unknown)
+    return as_json({name: shown(value) for name, value in fields.items()}) + b"\n"

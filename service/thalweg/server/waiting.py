@@ -5,7 +5,7 @@ It needs only what the slots have committed, so it sees through repartition topi
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Final, Literal
 
 from msgspec import Struct
@@ -86,8 +86,15 @@ def known_time(time: int) -> int | None:
 
 def step_watermark(layout: Layout, step: Step, progress: Mapping[int, Progress]) -> int | None:
     """The lowest over the slots, for a named step."""
-    saved = (progress.get(slot, Progress()).steps.get(step.name or "") for slot in range(layout.widths[step]))
-    return known_time(min(each.watermark if each else NO_TIME for each in saved))
+    return known_time(min(_slot_times(layout, step, progress).values()))
+
+
+def _slot_times(layout: Layout, step: Step, progress: Mapping[int, Progress]) -> dict[int, int]:
+    """Leaves out a slot that went idle before its first record, as nothing waits there; unless all did."""
+    saved = {slot: progress.get(slot, Progress()).steps.get(step.name or "") for slot in range(layout.widths[step])}
+    times = {slot: each.watermark if each else NO_TIME for slot, each in saved.items()}
+    unused = {slot for slot, each in saved.items() if each and each.flow is Flow.IDLE and each.watermark <= NO_TIME}
+    return {slot: time for slot, time in times.items() if slot not in unused} or times
 
 
 def waiting_steps(
@@ -96,9 +103,10 @@ def waiting_steps(
     found = []
     for step in layout.plan.steps:
         if _waits_for_time(step) and layout.plan.time_sources[step]:
-            watermark = step_watermark(layout, step, progress)
-            if watermark is None or watermark < END_OF_TIME // 2:
-                found.append(_Case(layout.plan, step, watermark, partitions, now).explained())
+            times = _slot_times(layout, step, progress)
+            if (lowest := min(times.values())) < END_OF_TIME // 2:
+                slots = {slot for slot, time in times.items() if time == lowest}
+                found.append(_Case(layout.plan, step, known_time(lowest), slots, partitions, now).explained())
     return found
 
 
@@ -107,14 +115,28 @@ def _waits_for_time(step: Step) -> bool:
 
 
 class _Case:
+    """One step, in the slots where its watermark is lowest."""
+
     def __init__(
-        self, plan: Plan, step: Step, watermark: int | None, partitions: Sequence[PartitionStatus], now: int
+        self,
+        plan: Plan,
+        step: Step,
+        watermark: int | None,
+        slots: Collection[int],
+        partitions: Sequence[PartitionStatus],
+        now: int,
     ) -> None:
         self._step, self._watermark, self._now = step, watermark, now
         self._sources = {plan.sources[source].topic: plan.sources[source] for source in plan.time_sources[step]}
-        self._hold_back = _hold_backs(plan, step)
-        self._inputs = [each for each in partitions if each.topic in self._sources]
-        self._on_the_way = [each for each in partitions if each.topic in self._hold_back.keys() - self._sources.keys()]
+        behind = _hold_backs(plan, step)
+        self._hold_back = {plan.topic_read_by(entry): by for entry, by in behind.items()}
+        # Time reaches a slot from its own partition of a topic, or through a repartition topic from all of them.
+        senders = [entry.inputs[0].step for entry in behind if entry in plan.shuffles]
+        shuffled = {plan.topic_read_by(entry) for sender in senders for entry in plan.entries[sender]}
+        self._all = [each for each in partitions if each.topic in self._sources]
+        felt = [p for p in partitions if p.topic in self._hold_back and (p.topic in shuffled or p.partition in slots)]
+        self._inputs = [each for each in felt if each.role == "source"] or self._all
+        self._on_the_way = [each for each in felt if each.role == "repartition"]
 
     def explained(self) -> Waiting:
         if orphans := [each for each in (*self._inputs, *self._on_the_way) if each.owner is None]:
@@ -144,7 +166,9 @@ class _Case:
             why = f"{stands}. It is idle, but still counts, as the other partitions' records are over an hour old"
             return self._held(lowest, why, f"{record}; or silence on all the others")
         if source.idle_after is None:
-            far = max(map(self._time, self._inputs)) - self._time(first) > _FAR_BEHIND
+            # A slot that no record has reached has no window to hold.
+            others = self._inputs if first.watermark is None else self._all
+            far = max(map(self._time, others)) - self._time(first) > _FAR_BEHIND
             why = f"{stands}, and with idle_after=None it is waited for however long it is silent"
             return self._held(lowest, why, f"{record}; or give the source an idle_after", stuck=far)
         return self._held(lowest, stands, f"{record}; or {source.idle_after / 1000:g} s of silence there")
@@ -153,8 +177,11 @@ class _Case:
         why, name = "Every partition is idle", self._step.name or ""
         if all(source.advance_when_idle for source in self._sources.values()) and self._watermark is not None:
             return Waiting(name, self._watermark, [], f"{why}, so time follows the clock.", "It moves on by itself.")
-        record = self._record_needed(next(iter(self._sources.values())), "in any partition")
-        release = f"{record}; or give the source advance_when_idle=True."
+        source, otherwise = self._sources[self._inputs[0].topic], "or give the source advance_when_idle=True"
+        if len(self._inputs) < len(self._all):
+            release = f"{self._record_needed(source, 'in that partition')}; {otherwise}"
+            return self._held(self._inputs, "is idle, and no other partition brings time to its slot", release)
+        release = f"{self._record_needed(source, 'in any partition')}; {otherwise}."
         return Waiting(name, self._watermark, [], f"{why}, so time stands still.", release)
 
     def _held(self, lowest: list[PartitionStatus], why: str, release: str, *, stuck: bool = False) -> Waiting:
@@ -182,12 +209,10 @@ class _Case:
         return sorted((each for each in partitions if self._time(each) == time), key=lambda each: bool(each.lag))
 
 
-def _hold_backs(plan: Plan, step: Step) -> dict[str, int]:
-    """For each topic that a step's time comes through: how far the steps between keep it behind, at most."""
+def _hold_backs(plan: Plan, step: Step) -> dict[Step, int]:
+    """For each source and shuffle that a step's time comes through: how far the steps between keep it back."""
     behind = {step: 0}
     for later in reversed(plan.steps):
         for edge in later.timed_inputs if later in behind else ():
             behind[edge.step] = max(behind.get(edge.step, 0), behind[later] + edge.step.hold_back)
-    return {
-        plan.topic_read_by(each): by for each, by in behind.items() if each in plan.sources or each in plan.shuffles
-    }
+    return {each: by for each, by in behind.items() if each in plan.sources or each in plan.shuffles}

@@ -9,20 +9,27 @@ from pathlib import Path
 
 import click
 
-from thalweg.cli.demo.scenes import Result, in_memory, on_kafka
+from thalweg.cli.demo.scenes import Result, in_memory, keep_trading, on_kafka
 from thalweg.cli.demo.shoppers import Shoppers
-from thalweg.core.errors import ThalwegError
+from thalweg.cli.http_flags import ADDRESS
+from thalweg.core.errors import RefusedError, ThalwegError
 from thalweg.core.time import format_time
+from thalweg.server.addresses import Address, listen
 from thalweg.testing.kafka import NoBrokerError, real_broker
 
 
 @click.command("demo")
-def command() -> None:
+@click.option("--watch", is_flag=True, help="Instead, keep the example running, and serve its live page.")
+@click.option("--http", type=ADDRESS, default="127.0.0.1:0", help="Where --watch serves it. Port 0 takes a free one.")
+def command(watch: bool, http: Address) -> None:
     """Runs an example on two instances, kills one, and checks the results.
 
     It starts a Kafka broker of its own, which takes Java and Maven, and leaves nothing behind but Kafka's jars in
     the cache. Without them it runs on the in-memory broker, and says so.
     """
+    if watch:
+        _watch(http)
+        return
     shoppers = Shoppers()
     click.echo("The app is thalweg.examples.shop: it counts clicks per product per minute.")
     click.echo("Starting a broker. The first time, that includes a download.")
@@ -38,6 +45,21 @@ def command() -> None:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="thalweg-demo-")))
             results = on_kafka(kafka.address, folder, shoppers)
     compare(results, shoppers)
+
+
+def _watch(http: Address) -> None:
+    with ExitStack() as stack:
+        # Held while the broker starts, so that a port in use is refused at once, and a free one stays free.
+        with listen(http) as listener:
+            page = Address(http.host, listener.getsockname()[1])
+            click.echo("Starting a broker. The first time, that includes a download.")
+            try:
+                kafka = stack.enter_context(real_broker())
+            except NoBrokerError as error:
+                raise RefusedError(f"--watch needs Kafka, which cannot be started here: {error}") from None
+        click.echo(f"Broker: {kafka.version} at {kafka.address}")
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="thalweg-demo-")))
+        keep_trading(kafka.address, folder, page)
 
 
 def compare(results: Sequence[Result], shoppers: Shoppers) -> None:

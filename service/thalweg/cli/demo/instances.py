@@ -18,11 +18,11 @@ _TIME_OUTS: Final = ("--kafka", "session.timeout.ms=3000", "--kafka", "transacti
 
 
 class Instance:
-    def __init__(self, name: str, address: str, folder: Path, *flags: str) -> None:
+    def __init__(self, name: str, address: str, folder: Path, *flags: str, app: str = APP) -> None:
         self.name = name
         self._disk = folder / name
         self._log = folder / f"{name}.log"
-        command = ["run", APP, "--brokers", address, "--state-dir", str(self._disk), *_TIME_OUTS, *flags]
+        command = ["run", app, "--brokers", address, "--state-dir", str(self._disk), *_TIME_OUTS, *flags]
         with self._log.open("wb") as log:
             self._process = subprocess.Popen(
                 [sys.executable, "-m", "thalweg.cli", *command],

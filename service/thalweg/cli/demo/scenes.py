@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
@@ -13,7 +14,7 @@ import click
 from thalweg.broker.errors import UnavailableError
 from thalweg.broker.interface import Broker, Records
 from thalweg.cli.connection import Connection
-from thalweg.cli.demo.instances import Instance
+from thalweg.cli.demo.instances import APP, Instance
 from thalweg.cli.demo.shoppers import Shoppers
 from thalweg.cli.tail import committed_records
 from thalweg.cli.topics import create_missing
@@ -22,11 +23,13 @@ from thalweg.core.errors import ThalwegError
 from thalweg.dsl import Windowed
 from thalweg.dsl.topology import plan_of
 from thalweg.examples.shop import CLICKS, COUNTS, app
+from thalweg.server.addresses import Address
 
 Result: TypeAlias = tuple[str, Windowed[int]]
 
 _PARTITIONS: Final = 4
 _PATIENCE: Final = 120.0
+_WATCHED: Final = "thalweg.cli.demo.watched:app"
 
 
 def on_kafka(address: str, folder: Path, shoppers: Shoppers) -> list[Result]:
@@ -50,6 +53,20 @@ def on_kafka(address: str, folder: Path, shoppers: Shoppers) -> list[Result]:
         shop.start("a", "--drain").wait()
         click.echo("5. Stopped it, and closed the last windows with `thalweg run --drain`.")
         return shop.results()
+
+
+def keep_trading(address: str, folder: Path, page: Address) -> None:
+    """Until it is interrupted."""
+    with Connection(address).broker(plan_of(app).app) as broker, ExitStack() as stack:
+        shop = Shop(broker, address, folder, Shoppers(), stack)
+        shop.start("a", "--http", str(page), "--instance-id", "shop-a", app=_WATCHED)
+        shop.start("b", "--http", "127.0.0.1:0", "--instance-id", "shop-b", app=_WATCHED)
+        shop.trade_until("the instances to share the work", lambda: shop.shares() == [_PARTITIONS // 2] * 2, clicks=50)
+        click.secho(f"Two instances are running. The live page is at http://{page}/", bold=True)
+        click.echo("Look up `tea` in clicks-per-minute, or `user-7` in clicks-per-user. Ctrl-C stops everything.")
+        while True:
+            # Trade comes in waves, so that the plots have something to show.
+            shop.trade(round(60 + 40 * math.sin(time.monotonic() / 8)))
 
 
 def in_memory(shoppers: Shoppers) -> list[Result]:
@@ -81,8 +98,8 @@ class Shop:
         self._inputs = partitions_of(broker, CLICKS.name)
         self._running: list[Instance] = []
 
-    def start(self, name: str, *flags: str) -> Instance:
-        instance = Instance(name, self._address, self._folder, *flags)
+    def start(self, name: str, *flags: str, app: str = APP) -> Instance:
+        instance = Instance(name, self._address, self._folder, *flags, app=app)
         self._stack.callback(instance.destroy)
         self._running.append(instance)
         return instance
@@ -91,22 +108,22 @@ class Shop:
         self._running.remove(instance)
         instance.destroy()
 
-    def trade(self) -> None:
-        """A tenth of a second of the demo, which is five seconds of shopping."""
+    def trade(self, count: int) -> None:
+        """A tenth of a second of the demo. The shoppers click a hundred times in each of their seconds."""
         for instance in self._running:
             instance.check_alive()
         key, value = find_topic(self._plan, CLICKS.name).serdes(None)
-        clicks = self._shoppers.click(500, over=5000)
+        clicks = self._shoppers.click(count, over=10 * count)
         keys: list[bytes | None] = [key.encode(user) for user, _ in clicks]
         values: list[bytes | None] = [value.encode(each) for _, each in clicks]
         self._writer.send(CLICKS.name, Records(keys, values, [time.time_ns() // 1_000_000] * len(clicks)))
         self._writer.flush()
         time.sleep(0.1)
 
-    def trade_until(self, what: str, reached: Callable[[], bool]) -> None:
+    def trade_until(self, what: str, reached: Callable[[], bool], clicks: int = 500) -> None:
         deadline = time.monotonic() + _PATIENCE
         while time.monotonic() < deadline:
-            self.trade()
+            self.trade(clicks)
             with suppress(UnavailableError):
                 if reached():
                     return

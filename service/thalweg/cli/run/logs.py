@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-import io
 import json
 import logging
-from contextlib import redirect_stderr
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Final, Literal, TypeAlias
 
-import click
-
-from thalweg.cli.failures import report
+from thalweg.cli.failures import exit_code, indented, printable, report, traceback_of
 from thalweg.core.errors import ThalwegError
 
 LogFormat: TypeAlias = Literal["text", "json"]
@@ -38,25 +34,10 @@ class Logs:
 
     def report(self, error: ThalwegError) -> int:
         """Tells why the process ends, and gives the exit code."""
-        with redirect_stderr(io.StringIO()) as told:
-            code = report(error)
-        traceback = told.getvalue().removesuffix(click.unstyle(f"Error: {error}\n"))
-        if self.format == "json":
-            logging.getLogger("thalweg").error("%s", error, extra={"traceback": traceback})
-        else:
-            for part in filter(None, (traceback, f"Error: {error}")):
-                click.echo(indented(part), err=True)
-        return code
-
-
-def printable(text: str) -> str:
-    """Spells out line breaks and all other control characters."""
-    return text if text.isprintable() else "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
-
-
-def indented(text: str) -> str:
-    """Keeps the lines of a traceback or a long message, but lets only the first begin at the margin."""
-    return "\n  ".join(map(printable, text.rstrip("\n").split("\n")))
+        if self.format == "text":
+            return report(error)
+        logging.getLogger("thalweg").error("%s", error, extra={"traceback": traceback_of(error)})
+        return exit_code(error)
 
 
 class _Text(logging.Formatter):
