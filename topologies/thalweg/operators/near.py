@@ -133,7 +133,10 @@ class NearJoin(Operator):
         packed = {number: pack_time(number) for first in set(numbers) for number in (first, first + 1)}
         earlier = [packed[number] + key for number, key in zip(numbers, keys, strict=True)]
         later = [packed[number + 1] + key for number, key in zip(numbers, keys, strict=True)]
-        buckets = dict(zip(earlier + later, self._buckets.store.get_many(earlier + later), strict=True))
+        names = earlier + later
+        buckets = {
+            name: bucket for name, bucket in zip(names, self._buckets.store.get_many(names), strict=True) if bucket
+        }
         overflows = self._read_overflows(buckets, rows, earlier, later, side)
         changed: dict[bytes, Bucket] = {}
         for row, number, first, second in zip(rows, numbers, earlier, later, strict=True):
@@ -141,14 +144,16 @@ class NearJoin(Operator):
             low, high = time - back, time + ahead
             partners: list[Row] = []
             for name in (first, second):
-                bucket: Any = buckets[name]
-                if bucket is not None:
+                bucket: Any = buckets.get(name)
+                if bucket is not None and bucket[other]:
                     partners += [partner for partner in bucket[other] if low <= partner[TIME] <= high]
-                    if more := overflows.get(name):
-                        partners += more[bisect_left(more, low, key=_time_of) : bisect_right(more, high, key=_time_of)]
+                if name in overflows:
+                    more = overflows[name]
+                    partners += more[bisect_left(more, low, key=_time_of) : bisect_right(more, high, key=_time_of)]
             name = first if time // width == number else second
-            bucket = buckets[name] or ([], [], 0, 0)
-            if len(bucket[side]) < _INLINE_ROWS and _size(row) <= _INLINE_BYTES:
+            bucket = buckets.get(name) or ([], [], 0, 0)
+            size = len(row[VALUE]) + (_size_of(headers) if (headers := row[HEADERS]) else 0)
+            if size <= _INLINE_BYTES and len(bucket[side]) < _INLINE_ROWS:
                 bucket[side].append(row)
             else:
                 serial = pack_sequence(bucket[_OVERFLOW + side])
@@ -159,13 +164,13 @@ class NearJoin(Operator):
         self._buckets.put_many(changed)
 
     def _read_overflows(
-        self, buckets: dict[bytes, Bucket | None], rows: list[Row], earlier: list[bytes], later: list[bytes], side: int
+        self, buckets: dict[bytes, Bucket], rows: list[Row], earlier: list[bytes], later: list[bytes], side: int
     ) -> dict[bytes, list[Row]]:
         """By bucket, the other side's overflow rows that are a partner of any of `rows`, in time order."""
         other = 1 - side
         ahead, back = self._spec.waits[side], self._spec.waits[other]
         overflow_of = itemgetter(_OVERFLOW + other)
-        times: dict[bytes, list[int]] = {name: [] for name, bucket in buckets.items() if bucket and overflow_of(bucket)}
+        times: dict[bytes, list[int]] = {name: [] for name, bucket in buckets.items() if overflow_of(bucket)}
         if times:
             for name, row in zip(earlier + later, rows + rows, strict=True):
                 if name in times:
@@ -208,9 +213,8 @@ def _alone(value: object, side: int) -> tuple[object, object]:
     return (value, None) if side == LEFT else (None, value)
 
 
-def _size(row: Row) -> int:
-    headers = row[HEADERS]
-    return len(row[VALUE]) + (sum(len(value or b"") for value in headers.values()) if headers else 0)
+def _size_of(headers: dict[str, Any]) -> int:
+    return sum(len(value or b"") for value in headers.values())
 
 
 def _ranges(times: list[int], back: int, ahead: int) -> Iterator[tuple[int, int]]:

@@ -11,6 +11,7 @@ A window's accumulator is only its count. Section 8 holds the values, each under
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate
 from typing import Any, Final, TypeAlias
 
 from thalweg.core.batch import Batch
@@ -42,6 +43,9 @@ class _Collect(Fold[int]):
 
     def cost(self, accumulator: int) -> int:
         return accumulator
+
+    def running_costs(self, accumulators: Sequence[int]) -> Sequence[int]:
+        return list(accumulate(accumulators))
 
 
 class CollectByTime(_Collect):

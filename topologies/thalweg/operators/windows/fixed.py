@@ -13,8 +13,8 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate, repeat
-from operator import add
+from itertools import repeat
+from operator import add, itemgetter
 from typing import Any, Final
 
 from thalweg.core.batch import Batch
@@ -140,13 +140,13 @@ class FixedWindows(WindowOperator):
             keys, accumulators, read, more = self._read_panes(start, limit)
         else:
             entries = self._store.scan(pack_time(start) + self._from_key, pack_time(start + 1), limit)
-            keys, accumulators = [slot[TIME_SIZE:] for slot, _ in entries], [value for _, value in entries]
-            read, more = [slot for slot, _ in entries], len(entries) == limit
+            read, accumulators = list(map(itemgetter(0), entries)), list(map(itemgetter(1), entries))
+            keys, more = [slot[TIME_SIZE:] for slot in read], len(entries) == limit
             if self._lateness:
                 accumulators = [fold.merged([accumulator]) for accumulator in accumulators]
-        costs = list(accumulate(map(fold.cost, accumulators)))
+        costs = fold.running_costs(accumulators)
         if (affordable := bisect_left(costs, limit) + 1) < len(keys):
-            del keys[affordable:], accumulators[affordable:], costs[affordable:]
+            del keys[affordable:], accumulators[affordable:]
             read, more = [slot for slot in read if slot[TIME_SIZE:] <= keys[-1]], True
         values = map(fold.result, accumulators, keys, repeat(start), repeat(end - 1))
         self.post_all(keys, map(Windowed, repeat(start), repeat(end), values), end - 1)
@@ -154,7 +154,7 @@ class FixedWindows(WindowOperator):
             still_needed = pack_time(start + self._grid.step)
             self._delete([slot for slot in read if slot < still_needed])
         self._end, self._from_key = (end, keys[-1] + b"\0") if more else (end + self._grid.step, b"")
-        return max(len(read), costs[-1] if costs else 1)
+        return max(len(read), costs[len(keys) - 1] if keys else 1)
 
     def _read_panes(self, start: int, limit: int) -> tuple[list[bytes], list[Any], list[bytes], bool]:
         """The next keys of a window, their merged accumulators, the entries merged, and whether more may follow."""
@@ -192,7 +192,7 @@ class FixedWindows(WindowOperator):
         if self._lateness and self._expired_below < bound:
             self._post_corrected()
             entries = self._store.scan(self._expired_below, bound, limit)
-            affordable = bisect_left(list(accumulate(self.fold.cost(value) for _, value in entries)), limit) + 1
+            affordable = bisect_left(self.fold.running_costs([value for _, value in entries]), limit) + 1
             slots = [slot for slot, _ in entries[:affordable]]
             self._delete(slots)
             if len(slots) == affordable:

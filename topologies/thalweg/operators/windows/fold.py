@@ -59,5 +59,9 @@ class Fold(ABC, Generic[A]):
         """How many store entries `result` stands for."""
         return 1
 
+    def running_costs(self, accumulators: Sequence[A]) -> Sequence[int]:
+        """The `cost` of the first, of the first two, and so on."""
+        return range(1, len(accumulators) + 1)
+
     def forget(self, spans: Iterable[tuple[bytes, int, int]]) -> None:
         """Deletes whatever the fold itself stores for each key, low and high."""

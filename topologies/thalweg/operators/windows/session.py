@@ -106,14 +106,15 @@ class SessionWindows(WindowOperator):
         return newest[0], newest[1], max(older_until, last), newest[3]
 
     def _close(self, due: int, key: bytes) -> int:
-        session = self._holding(key, due - self._gap)
+        newest, time = self._newest.get(key), due - self._gap
+        session = newest if newest is None or newest[0] <= time else self._older_holding(key, time, newest)
         assert session is not None, "a session's last item on the agenda is the one that closes it"
         first, last, _, accumulator = session
         if last + self._gap > due:
             self._agenda.add(last + self._gap, key)
             return 1
         self.post(key, Windowed(first, last, self.fold.result(accumulator, key, first, last)), due)
-        if session is self._newest.get(key):
+        if session is newest:
             self._newest.delete(key)
         else:
             self._older.delete(_slot(key, last))
@@ -123,8 +124,9 @@ class SessionWindows(WindowOperator):
     def _holding(self, key: bytes, time: int) -> Headed | None:
         """The session that a row of this time went into, unless it has closed."""
         newest = self._newest.get(key)
-        if newest is None or newest[0] <= time:
-            return newest
+        return newest if newest is None or newest[0] <= time else self._older_holding(key, time, newest)
+
+    def _older_holding(self, key: bytes, time: int, newest: Headed) -> Headed | None:
         # It is nearly always the one just before, and a look-up is far cheaper than a scan.
         if (previous := self._older.get(_slot(key, newest[2]))) is not None and previous[0] <= time:
             return previous
