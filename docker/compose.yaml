@@ -30,6 +30,9 @@ services:
       KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR: 1
       KAFKA_TRANSACTION_STATE_LOG_REPLICATION_FACTOR: 1
       KAFKA_TRANSACTION_STATE_LOG_MIN_ISR: 1
+      # Fifty of each, the default, make the first start slow.
+      KAFKA_OFFSETS_TOPIC_NUM_PARTITIONS: 2
+      KAFKA_TRANSACTION_STATE_LOG_NUM_PARTITIONS: 2
 
   topics:
     <<: *thalweg

@@ -8,7 +8,7 @@ import time
 from confluent_kafka import Producer
 
 PRODUCTS = {"tea": 8, "coffee": 13, "cocoa": 3, "kettle": 1, "mug": 5}
-PER_SECOND = 200
+PER_SECOND = 50
 # It begins in the past, so that the first windows close at once.
 HEAD_START_SECONDS = 180
 
