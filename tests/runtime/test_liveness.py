@@ -65,6 +65,18 @@ def test_a_fan_out_into_a_slow_broker_arrives_once_and_in_order(guarantee):
     assert [number for _, number in rig.written()] == list(range(30_000))
 
 
+def test_commits_that_are_slow_whatever_they_hold_leave_time_for_a_backlog():
+    app = Topology("app")
+    app.stream(IN).peek(lambda _: rig.clock.advance(10)).to(OUT)
+    rig = Rig(app, partitions=16)
+    worker = rig.start()
+    worker.broker.set_hook(lambda *event: event == ("writer.commit", "before") and rig.clock.advance(1500))
+    for number in range(400):
+        rig.send(str(number), 1)
+    rig.run(15)  # Four seconds of work, and a commit after each.
+    assert len(rig.totals()) == 400
+
+
 def test_one_watermark_that_closes_very_many_windows_is_spread_over_commits():
     app = Topology("app")
     counts = app.stream(IN, idle_after=None).window(Tumbling(seconds(1))).count(name="count")

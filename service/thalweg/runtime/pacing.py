@@ -47,7 +47,8 @@ class Pacing:
         self._looked_at = now
 
     def note_commit(self, began: float, ended: float, written_bytes: int, *, refreshed: bool) -> None:
-        self._committed_at = self._looked_at = began
+        # A backlog gets its second after the commit, or slow commits would follow each other with no work between.
+        self._committed_at, self._looked_at = began, ended
         self._refreshed_at = began if refreshed else self._refreshed_at
         if ended - began > self._timeout / 4:
             self._shrink(written_bytes)
