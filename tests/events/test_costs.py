@@ -10,7 +10,7 @@ from thalweg.dsl import ListState, MapState, Processor, Topic, Topology, ValueSt
 from thalweg.dsl import milliseconds as ms
 from thalweg.dsl.topology import plan_of
 from thalweg.operators.keys import pack_time, unpack_time
-from thalweg.operators.layout import packed
+from thalweg.operators.layout import Packed
 from thalweg.operators.time_queue import NEVER, TimeQueue
 from thalweg.state.memory import MemoryDisk
 from thalweg.state.store import Store
@@ -209,7 +209,7 @@ def test_a_watermark_that_releases_nothing_reads_and_writes_nothing(kind):
 
 @pytest.mark.parametrize("seed", range(2))
 def test_the_time_queue_behaves_as_a_sorted_dict(seed):
-    rng, disk, layout, expected = random.Random(seed), MemoryDisk(), packed(int), {}
+    rng, disk, layout, expected = random.Random(seed), MemoryDisk(), Packed(int), {}
     queue = TimeQueue(Store(disk, b"q", layout.encode, layout.decode))
     for number in range(400):
         entries = {

@@ -18,7 +18,7 @@ from typing import Any, Final, TypeAlias
 from thalweg.core.batch import Batch
 from thalweg.core.codec import Codec
 from thalweg.operators.keys import TIME_SIZE, pack_time
-from thalweg.operators.layout import packed
+from thalweg.operators.layout import Packed
 from thalweg.operators.operator import Operator, StepContext
 from thalweg.operators.rows import (
     KEY,
@@ -56,8 +56,8 @@ class AsOfJoin(Operator):
         super().__init__(ctx)
         self._spec = spec
         self._sorter = Sorter(ctx, spec.name, overtaking=spec.overtaking)
-        self._in_force = ctx.store(spec.name, packed(Version), 2)
-        self._expiries = TimeQueue(ctx.store(spec.name, packed(bool), 3))
+        self._in_force = ctx.store(spec.name, Packed[Version](Version), 2)
+        self._expiries = TimeQueue(ctx.store(spec.name, Packed[bool](bool), 3))
 
     def process(self, batch: Batch, port: int) -> None:
         if port == VERSIONS:

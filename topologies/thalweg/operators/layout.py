@@ -27,7 +27,9 @@ class Layout(Codec[T]):
 RAW: Final[Codec[bytes]] = Layout("raw", bytes, bytes)
 
 
-def packed(shape: type[T]) -> Codec[T]:
-    """MessagePack that is read back as `shape`."""
-    # Headers may be any mapping.
-    return Layout("msgpack", msgpack.Encoder(enc_hook=dict).encode, msgpack.Decoder(shape).decode)
+class Packed(Layout[T]):
+    """MessagePack that is read back as `shape`, which is `T` again as a value."""
+
+    def __init__(self, shape: Any) -> None:
+        # Headers may be any mapping.
+        super().__init__("msgpack", msgpack.Encoder(enc_hook=dict).encode, msgpack.Decoder(shape).decode)

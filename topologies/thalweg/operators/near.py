@@ -23,7 +23,7 @@ from typing import Any, Final, TypeAlias
 from thalweg.core.batch import Batch
 from thalweg.core.codec import Codec
 from thalweg.operators.keys import TIME_SIZE, pack_key, pack_sequence, pack_time, unpack_time
-from thalweg.operators.layout import packed
+from thalweg.operators.layout import Packed
 from thalweg.operators.operator import BATCH_ROWS, Operator, StepContext
 from thalweg.operators.rows import (
     HEADERS,
@@ -73,9 +73,9 @@ class NearJoin(Operator):
         super().__init__(ctx)
         self._spec = spec
         self._width = spec.before + spec.after + 1
-        self._buckets = TimeQueue(ctx.store(spec.name, packed(Bucket), 0))
-        self._overflow = TimeQueue(ctx.store(spec.name, packed(Row), 1))
-        self._unmatched = TimeQueue(ctx.store(spec.name, packed(bool), 2))
+        self._buckets = TimeQueue(ctx.store(spec.name, Packed[Bucket](Bucket), 0))
+        self._overflow = TimeQueue(ctx.store(spec.name, Packed[Row](Row), 1))
+        self._unmatched = TimeQueue(ctx.store(spec.name, Packed[bool](bool), 2))
 
     def process(self, batch: Batch, port: int) -> None:
         spec = self._spec

@@ -17,7 +17,7 @@ from typing import Final
 import msgspec
 
 from thalweg.operators.keys import TIME_SIZE, pack_key, pack_sequence, pack_time, unpack_key, unpack_sequence
-from thalweg.operators.layout import packed
+from thalweg.operators.layout import Packed
 from thalweg.operators.operator import StepContext
 from thalweg.operators.pattern_rules import PatternSpec
 from thalweg.operators.rows import TIME, Row
@@ -47,10 +47,10 @@ class Tally(msgspec.Struct, array_like=True):
 class Partials:
     def __init__(self, ctx: StepContext, spec: PatternSpec) -> None:
         self._spec = spec
-        self._tallies = ctx.store(spec.name, packed(Tally), 2)
-        self._partials = ctx.store(spec.name, packed(Partial), 3)
-        self._rows = ctx.store(spec.name, packed(Row), 4)
-        self._deadlines = TimeQueue(ctx.store(spec.name, packed(bool), 5))
+        self._tallies = ctx.store(spec.name, Packed[Tally](Tally), 2)
+        self._partials = ctx.store(spec.name, Packed[Partial](Partial), 3)
+        self._rows = ctx.store(spec.name, Packed[Row](Row), 4)
+        self._deadlines = TimeQueue(ctx.store(spec.name, Packed[bool](bool), 5))
 
     def tally(self, key: bytes) -> Tally:
         phases = len(self._spec.phases)

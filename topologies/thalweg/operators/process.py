@@ -19,7 +19,7 @@ from typing import Any, Final
 from thalweg.core.batch import Batch, Headers, SourcePartition
 from thalweg.core.codec import Codec
 from thalweg.core.time import END_OF_TIME, LATEST_TIME, NO_TIME, Time, epoch_millis, format_time
-from thalweg.operators.layout import packed
+from thalweg.operators.layout import Packed
 from thalweg.operators.nulls import drop_nulls
 from thalweg.operators.operator import BATCH_ROWS, Operator, RowError, StepContext
 from thalweg.operators.processor_state import Collections, StateSpec, Values
@@ -56,7 +56,7 @@ class Process(Operator):
             for declared, state in spec.states.items()
         }
         self.results: list[tuple[bytes, Any, int, int, SourcePartition | None, int, Headers | None]] = []
-        self._highest = ctx.store(spec.name, packed(int), 3)
+        self._highest = ctx.store(spec.name, Packed[int](int), 3)
 
     def process(self, batch: Batch, port: int) -> None:
         batch = drop_nulls(self.ctx, batch, values=False)

@@ -31,7 +31,7 @@ import msgspec
 from thalweg.core.codec import Codec
 from thalweg.core.verify import verified
 from thalweg.operators.keys import TIME_SIZE, pack_key, pack_sequence, pack_time, unpack_time
-from thalweg.operators.layout import packed
+from thalweg.operators.layout import Packed
 from thalweg.operators.operator import StepContext
 from thalweg.operators.rows import passing_null
 from thalweg.operators.time_queue import TimeQueue
@@ -74,8 +74,8 @@ class Values:
     def __init__(self, ctx: StepContext, spec: StateSpec) -> None:
         self.spec = spec
         self._encode = verified(spec.value).encode
-        self._values = ctx.store(spec.store, packed(Value), 0)
-        self._looks = TimeQueue(ctx.store(spec.store, packed(bool), 3))
+        self._values = ctx.store(spec.store, Packed[Value](Value), 0)
+        self._looks = TimeQueue(ctx.store(spec.store, Packed[bool](bool), 3))
 
     def snapshot(self, key: bytes, time: int) -> Snapshot[Any]:
         return Snapshot(self.get(key, time))
@@ -132,10 +132,10 @@ class Collections:
         self.spec = spec
         self.decode = passing_null(spec.value.decode)
         self._encode = passing_null(verified(spec.value).encode)
-        self._elements = ctx.store(spec.store, packed(Element), 0)
-        self._heads = ctx.store(spec.store, packed(Head), 1)
-        self._expiries = ctx.store(spec.store, packed(bool), 2)
-        self._looks = TimeQueue(ctx.store(spec.store, packed(bool), 3))
+        self._elements = ctx.store(spec.store, Packed[Element](Element), 0)
+        self._heads = ctx.store(spec.store, Packed[Head](Head), 1)
+        self._expiries = ctx.store(spec.store, Packed[bool](bool), 2)
+        self._looks = TimeQueue(ctx.store(spec.store, Packed[bool](bool), 3))
 
     def snapshot(self, key: bytes, time: int) -> list[Any] | dict[Any, Any]:
         live = {name: self.decode(data) for name, (data, expiry) in self.all(key) if not _has_expired(expiry, time)}

@@ -20,7 +20,7 @@ from typing import Final
 
 from thalweg.core.batch import SourcePartition
 from thalweg.operators.keys import SEQUENCE_SIZE, pack_key, pack_sequence, pack_time
-from thalweg.operators.layout import packed
+from thalweg.operators.layout import Packed
 from thalweg.operators.operator import StepContext
 from thalweg.operators.rows import KEY, OFFSET, SOURCE, TIME, VALUE, Row
 from thalweg.operators.time_queue import TimeQueue
@@ -31,8 +31,8 @@ _DIGEST_SIZE: Final = 8
 
 class Sorter:
     def __init__(self, ctx: StepContext, name: str, *, overtaking: bool) -> None:
-        self._queue: TimeQueue[tuple[int, Row]] = TimeQueue(ctx.store(name, packed(tuple[int, Row]), 0))
-        self._serial = ctx.store(name, packed(int), 1)
+        self._queue = TimeQueue(ctx.store(name, Packed[tuple[int, Row]](tuple[int, Row]), 0))
+        self._serial = ctx.store(name, Packed[int](int), 1)
         self._overtaking = overtaking
 
     def add(self, rows: list[Row], port: int = 0, rank: int = 0) -> None:

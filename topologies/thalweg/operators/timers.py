@@ -12,7 +12,7 @@ from typing import Final
 import msgspec
 
 from thalweg.operators.keys import TIME_SIZE, pack_key, pack_time, unpack_key, unpack_time
-from thalweg.operators.layout import packed
+from thalweg.operators.layout import Packed
 from thalweg.operators.operator import StepContext
 from thalweg.operators.time_queue import TimeQueue
 
@@ -31,8 +31,8 @@ class Timer(msgspec.Struct, array_like=True, gc=False):
 
 class Timers:
     def __init__(self, ctx: StepContext, name: str) -> None:
-        self._queues = [TimeQueue(ctx.store(name, packed(Timer), clock)) for clock in (EVENT_TIME, WALL_CLOCK)]
-        self._times = ctx.store(name, packed(tuple[int, int]), 2)
+        self._queues = [TimeQueue(ctx.store(name, Packed[Timer](Timer), clock)) for clock in (EVENT_TIME, WALL_CLOCK)]
+        self._times = ctx.store(name, Packed[tuple[int, int]](tuple[int, int]), 2)
 
     def set(self, key: bytes, name: str, clock: int, at: int, timer: Timer) -> None:
         label = pack_key(key) + name.encode()

@@ -12,7 +12,7 @@ from heapq import heappop, heappush
 from typing import Final
 
 from thalweg.operators.keys import TIME_SIZE, pack_time, unpack_time
-from thalweg.operators.layout import packed
+from thalweg.operators.layout import Packed
 from thalweg.operators.operator import StepContext
 from thalweg.operators.time_queue import TimeQueue
 
@@ -23,7 +23,7 @@ _RUN_BYTES: Final = 4096
 
 class Agenda:
     def __init__(self, ctx: StepContext, store: str, section: int) -> None:
-        self._runs: TimeQueue[list[bytes]] = TimeQueue(ctx.store(store, packed(list[bytes]), section))
+        self._runs = TimeQueue(ctx.store(store, Packed[list[bytes]](list[bytes]), section))
         self._loose: list[bytes] = []
         """A heap of the items that are in no run: those added since the last commit, and the rest of opened runs."""
 

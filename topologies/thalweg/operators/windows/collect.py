@@ -18,7 +18,7 @@ from thalweg.core.batch import Batch
 from thalweg.core.codec import Codec
 from thalweg.core.verify import verified
 from thalweg.operators.keys import SEQUENCE_SIZE, pack_key, pack_sequence, pack_time
-from thalweg.operators.layout import RAW, packed
+from thalweg.operators.layout import RAW, Packed
 from thalweg.operators.operator import StepContext, apply
 from thalweg.operators.windows.fold import Fold
 from thalweg.operators.windows.folds import NO_SOURCE, CountFold
@@ -28,7 +28,7 @@ _Element: TypeAlias = tuple[str, int, int, bytes]
 
 _ELEMENTS: Final = 8
 _SEQUENCE: Final = 9
-_ELEMENT: Final = packed(_Element)
+_ELEMENT: Final = Packed[_Element](_Element)
 
 
 class _Collect(Fold[int]):

@@ -20,7 +20,7 @@ from thalweg.core.errors import BadRecordError
 from thalweg.core.serdes import copier
 from thalweg.core.values import Stats
 from thalweg.core.verify import verified
-from thalweg.operators.layout import Layout, packed
+from thalweg.operators.layout import Layout, Packed
 from thalweg.operators.operator import RowError, StepContext, apply
 from thalweg.operators.sums import TOTAL, Number, Total, from_plain, mean_of, plus, term, to_plain, value_of
 from thalweg.operators.windows.fold import Fold
@@ -32,7 +32,7 @@ NO_SOURCE: Final = ("", -1)
 class CountFold(Fold[int]):
     """The accumulator is a MessagePack integer."""
 
-    codec = packed(int)
+    codec: Codec[int] = Packed(int)
 
     def items(self, batch: Batch) -> tuple[Batch, Sequence[Any]]:
         return batch, batch.keys
