@@ -22,6 +22,9 @@ class Chaos:
         (fault,) = rng.choices(list(WEIGHTS), list(WEIGHTS.values()))
         host = rng.choice("bc")
         instance = self.instances[host]
+        # An instance that finds no broker as it starts gives up, and one that is still importing has no clean stop.
+        for each in self.instances.values():
+            self._rig.wait_for_log(each, "running ")
         self.faults[fault] += 1
         print(f"{time.strftime('%H:%M:%S')} {fault}{'' if 'broker' in fault else f': {host}'}", flush=True)
         if fault == "kill the broker":
@@ -40,7 +43,6 @@ class Chaos:
 
     def _replace(self, host, fault):
         instance = self.instances[host]
-        self._rig.wait_for_log(instance, "running ")
         if fault == "restart":
             instance.stop()
         else:
