@@ -2,10 +2,12 @@
 
 import json
 import secrets
-import socket
 from contextlib import ExitStack, contextmanager
 
+import trustme
+
 from tests.deploy.tools import CHART, HERE, eventually, kubernetes_tool, run, serving
+from thalweg.testing.kafka import free_ports
 
 CONTROLLERS = "statefulset,serviceaccount,garbagecollector,disruption,job,pvc-protection"
 FOUR_VALUES = {"app": "shop:app", "brokers": "kafka:9092", "image": {"repository": "shop", "tag": "1"}}
@@ -14,10 +16,10 @@ FOUR_VALUES = {"app": "shop:app", "brokers": "kafka:9092", "image": {"repository
 @contextmanager
 def control_plane(folder):
     """Yields the path of its kubeconfig."""
-    store, peers, api = _free_ports(3)
+    store, peers, api = free_ports(3)
     token = secrets.token_hex()
     (folder / "tokens.csv").write_text(f"{token},admin,1,system:masters\n")
-    run("openssl", "genrsa", "-out", folder / "accounts.key", "2048")
+    trustme.CA().private_key_pem.write_to_path(folder / "accounts.key")
     server = {"server": f"https://127.0.0.1:{api}", "certificate-authority": str(folder / "apiserver.crt")}
     kubeconfig = folder / "kubeconfig"
     kubeconfig.touch(0o600)
@@ -75,11 +77,6 @@ def control_plane(folder):
         established = [*kubectl, "wait", "--for=condition=Established", "--all", "crd"]
         eventually(lambda: run(*established, check=False).returncode == 0, "the custom resources")
         yield kubeconfig
-
-
-def _free_ports(count):
-    with ExitStack() as held:
-        return [held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
 
 
 class Release:

@@ -9,7 +9,7 @@ tests/deploy/install.sh "$THALWEG_DEPLOY_CACHE" "$PWD/.venv/bin/python"
 
 # These tests bring their own engine and brokers.
 unset THALWEG_TEST_BROKERS THALWEG_KAFKA_IMAGE DOCKER_HOST DOCKER_CONTEXT CONTAINER_HOST
-pytest=(.venv/bin/pytest -q -rfEs -m containers --timeout=900 "${@:-tests/deploy}")
+pytest=(.venv/bin/pytest -q -rfEs --tb=short -m containers --timeout=900 "${@:-tests/deploy}")
 
 # With its own network, processes and mounts, a run sees nothing that an earlier one left and has no route out. When
 # it ends, however it ends, the kernel takes its containers, servers, bridges and firewall rules with it.
