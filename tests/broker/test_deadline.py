@@ -1,5 +1,7 @@
 """The deadline around calls of the Kafka client that can hang."""
 
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -30,3 +32,18 @@ def test_a_client_that_never_ends_does_not_hold_up_a_close(monkeypatch):
     broker.close()
     assert ended == []
     released.set()
+
+
+def test_questions_about_groups_that_time_out_do_not_abort_the_process(kafka, unique):
+    script = f"""
+from contextlib import closing, suppress
+from thalweg.broker.errors import UnavailableError
+from thalweg.broker.kafka import KafkaBroker
+
+with closing(KafkaBroker({kafka.address!r})) as broker:
+    for number in range(40):
+        with suppress(UnavailableError):
+            broker.members(f"{unique()}-{{number}}", timeout=0.001 * (1 + number % 4))
+    assert broker.members({unique()!r}, timeout=60) == []
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=200)

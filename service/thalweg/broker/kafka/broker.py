@@ -27,6 +27,7 @@ from thalweg.broker.interface import (
 from thalweg.broker.kafka.check import check_connection
 from thalweg.broker.kafka.codes import MISSING
 from thalweg.broker.kafka.deadline import CLOSE_SECONDS, returns_within
+from thalweg.broker.kafka.group_admin import GroupAdmin
 from thalweg.broker.kafka.link import Link
 from thalweg.broker.kafka.member import KafkaMember
 from thalweg.broker.kafka.reader import KafkaReader
@@ -53,6 +54,7 @@ class KafkaBroker:
         self.address = address
         self._link = Link(address, overrides)
         self._group = group
+        self._groups = GroupAdmin(self._link)
         self._offset_clients: dict[str, Consumer] = {}
         self._offsets_lock = threading.Lock()
 
@@ -213,7 +215,7 @@ class KafkaBroker:
 
     def members(self, group: str, timeout: float = 10.0) -> list[MemberInfo]:
         def ask(left: float) -> Any:
-            answer = self._link.admin.describe_consumer_groups([group], request_timeout=left)[group]
+            answer = self._groups.ask(_admin.AdminClient.describe_consumer_groups, group, left)
             return self._await(answer, f"describe group {group!r}", _NO_GROUP)
 
         found = _persist(ask, timeout, _FIRST_GROUP_TRY)
@@ -224,7 +226,7 @@ class KafkaBroker:
 
     def delete_group(self, group: str) -> None:
         def ask(left: float) -> None:
-            answer = self._link.admin.delete_consumer_groups([group], request_timeout=left)[group]
+            answer = self._groups.ask(_admin.AdminClient.delete_consumer_groups, group, left)
             self._await(answer, f"delete group {group!r}", _NO_GROUP)
 
         _persist(ask, _CHANGE_SECONDS, _FIRST_GROUP_TRY)
@@ -238,6 +240,7 @@ class KafkaBroker:
         with self._offsets_lock:
             while self._offset_clients:
                 returns_within(CLOSE_SECONDS, self._offset_clients.popitem()[1].close)
+        self._groups.close()
         self._link.close()
 
     def _await(self, answer: Future[Any], doing: str, harmless: Collection[int] = ()) -> Any:

@@ -1,0 +1,46 @@
+"""Requests to a group's coordinator, which must never time out inside librdkafka.
+
+One that is still waiting for its coordinator when its time is up aborts the whole process as soon as that is found.
+So they are given far more time than anyone waits, on a client of their own that is ended when the wait is over.
+"""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from typing import Any, Final
+
+from confluent_kafka import KafkaError
+from confluent_kafka.admin import AdminClient
+
+from thalweg.broker.kafka.deadline import CLOSE_SECONDS, returns_within
+from thalweg.broker.kafka.link import Link
+
+_NEVER: Final = 3600.0
+
+
+class GroupAdmin:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._lock = threading.Lock()
+        self._client: AdminClient | None = None
+
+    def ask(self, request: Callable[..., dict[str, Future[Any]]], group: str, timeout: float) -> Future[Any]:
+        """`request` is a method of `AdminClient`. Gives its finished answer, or raises `UnavailableError`."""
+        with self._lock:
+            if self._client is None:
+                self._client = self._link.open(AdminClient, "admin", {}, {})
+            answer = request(self._client, [group], request_timeout=_NEVER)[group]
+            answered = bool(wait([answer], timeout).done)
+            self._client.poll(0)
+            if answered:
+                return answer
+            self._end_client()
+        raise self._link.translate(KafkaError(KafkaError._TIMED_OUT), f"reach the coordinator of group {group!r}")
+
+    def close(self) -> None:
+        with self._lock:
+            self._end_client()
+
+    def _end_client(self) -> None:
+        last, self._client = [self._client], None
+        returns_within(CLOSE_SECONDS, last.clear)
