@@ -1,11 +1,16 @@
 """What an instance says while Kafka or the schema registry is away."""
 
+import os
+
 import pytest
 
 from tests.server.rig import Rig
 from tests.support.commands import Commands
 from tests.support.registry import RegistryServer
 from thalweg.testing import LocalKafka
+
+# Longer than the 30 s after which a silent worker would count as hung.
+OUTAGE_SECONDS = int(os.environ.get("THALWEG_TEST_OUTAGE_SECONDS", "33"))
 
 
 @pytest.mark.broker
@@ -24,11 +29,11 @@ def test_status_tells_of_a_broker_outage_and_liveness_stays_up(tmp_path):
         assert status["state"] == "troubled"
         assert "Kafka cannot be reached" in status["problems"][0]
 
-        def outlasted_the_transaction():
+        def has_lasted():
             assert instance.get("/healthz").status == 200
-            return instance.metric("thalweg_brokers_unreachable_seconds")[0] > 8
+            return instance.metric("thalweg_brokers_unreachable_seconds")[0] > OUTAGE_SECONDS
 
-        rig.wait_until("the outage to go on", outlasted_the_transaction)
+        rig.wait_until("the outage to go on", has_lasted, timeout=OUTAGE_SECONDS + 120)
         assert "No Kafka broker can be reached" in instance.process.log
         assert instance.get("/readyz").status == 503
 

@@ -15,6 +15,7 @@ from thalweg.dsl import Topic, Topology
 from thalweg.dsl.topology import plan_of
 from thalweg.runtime.settings import Settings
 from thalweg.runtime.stats import Histogram
+from thalweg.server import serving
 from thalweg.server.addresses import Address, seen_by_peers
 from thalweg.server.histograms import copied, merged, since, summary
 from thalweg.server.report import Report, step_ids
@@ -78,6 +79,19 @@ def test_percentiles_of_merged_and_recent_histograms():
     assert (found.count, found.mean) == (1000, 500.5)
     assert (found.p50, found.p95, found.p99) == pytest.approx((500, 950, 990), rel=0.03)
     assert summary(since(first, first)) is None
+
+
+def test_a_flooded_server_leaves_the_worker_most_of_the_time(monkeypatch):
+    clock = SimpleNamespace(working=0.0, resting=0.0)
+    clock.thread_time = lambda: clock.working
+    clock.monotonic = lambda: clock.working + clock.resting
+    clock.sleep = lambda seconds: setattr(clock, "resting", clock.resting + seconds)
+    monkeypatch.setattr(serving, "time", clock)
+    brake = serving._Brake()
+    for _ in range(1000):
+        brake.apply()
+        clock.working += 0.001
+    assert clock.working / clock.monotonic() == pytest.approx(0.2, abs=0.01)
 
 
 def users_plan():

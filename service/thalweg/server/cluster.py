@@ -34,17 +34,17 @@ class Cluster:
         self.known_layout: Layout | None = None
 
     def layout(self) -> Layout:
-        if self.known_layout is None:
-            plan = self.plan
-            names = [slots_topic(plan.app), progress_topic(plan.app)]
-            names += map(plan.topic_read_by, (*plan.sources, *plan.shuffles))
-            topics = self.broker.topics(names, self.timeout)
-            if missing := [name for name in names if name not in topics]:
-                raise RefusedError(
-                    f"the topic {missing[0]!r} does not exist, so this code has not yet run as {plan.app!r} on these "
-                    "brokers. Start it with `thalweg run`"
-                )
-            self.known_layout = Layout(plan, topics, {})
+        """Asks afresh, which also tells the client where the partitions' leaders now are."""
+        plan = self.plan
+        names = [slots_topic(plan.app), progress_topic(plan.app)]
+        names += map(plan.topic_read_by, (*plan.sources, *plan.shuffles))
+        topics = self.broker.topics(names, self.timeout)
+        if missing := [name for name in names if name not in topics]:
+            raise RefusedError(
+                f"the topic {missing[0]!r} does not exist, so this code has not yet run as {plan.app!r} on these "
+                "brokers. Start it with `thalweg run`"
+            )
+        self.known_layout = Layout(plan, topics, {})
         return self.known_layout
 
     def owners(self) -> list[Owner]:
@@ -54,7 +54,7 @@ class Cluster:
 
     def input_bounds(self) -> dict[Partition, range]:
         """The offsets that each partition of a source or a repartition topic now holds."""
-        layout = self.layout()
+        layout = self.known_layout or self.layout()
         inputs = [partition for slot in range(layout.slots) for partition in layout.inputs(slot).values()]
         starts, ends = self.broker.start_offsets(inputs, self.timeout), self.broker.end_offsets(inputs, self.timeout)
         return {partition: range(starts[partition], ends[partition]) for partition in inputs}

@@ -112,8 +112,13 @@ class StoreQueries:
         except ThalwegError as error:
             raise NotHereError(f"the key's owner is not known: {error}") from None
         owner = next((owner for owner in owners if slot in owner.slots), None)
-        if owner is None or owner.address == self._survey.own_address:
+        if owner is None or owner.name in {worker.report().name for worker in self._workers}:
             raise NotHereError(f"slot {slot} is moving")
+        if owner.address == self._survey.own_address:
+            raise NotHereError(
+                f"the key's owner, {owner.name}, gave this instance's address. Either it has just been replaced, or "
+                "each instance needs its own --advertise"
+            )
         if owner.address is None:
             raise NotHereError(f"the key's owner, {owner.name}, was started without --http")
         try:
