@@ -70,7 +70,7 @@ class Rig:
 
     def commit(self):
         """Returns how many entries were written."""
-        changes = [(at + key, value) for at, store in self.stores.items() for key, value in store.take_changes()]
+        changes = [change for at, store in self.stores.items() for change in store.take_changes(at).items()]
         self.disk.write(changes)
         self.written += sum(len(value or b"") for _, value in changes)
         for store in self.stores.values():
@@ -226,6 +226,6 @@ def test_the_time_queue_behaves_as_a_sorted_dict(seed):
         due = [key for key in sorted(expected)[:limit] if unpack_time(key) < before]
         assert queue.pop_due(before, limit) == [(key, expected.pop(key)) for key in due]
         if rng.random() < 0.01:
-            disk.write((b"q" + key, value) for key, value in queue.store.take_changes())
+            disk.write(queue.store.take_changes(b"q").items())
             queue = TimeQueue(Store(disk, b"q", layout.encode, layout.decode))
     assert queue.pop_due(END_OF_TIME, 10**6) == sorted(expected.items())

@@ -16,7 +16,7 @@ def opened(disk, name="store", section=0):
 def commit(stores):
     changes = stores.take_changes()
     stores.write(changes, {"store": LogMark("id", 0, 0)})
-    return changes.get("store", [])
+    return changes.get("store", {})
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -36,7 +36,7 @@ def test_a_store_is_a_dict_through_commits_evictions_and_aborts(seed):
             store.delete(key)
             model.pop(key, None)
         elif action < 0.65:
-            changelog |= dict(commit(stores))
+            changelog |= commit(stores)
             committed = dict(model)
             assert {key[2:]: int(value) for key, value in changelog.items() if value is not None} == model
             for _ in range(rng.randint(0, 2)):
@@ -61,8 +61,8 @@ def test_a_key_costs_one_record_a_commit_and_none_if_it_came_and_went():
     store.put(b"often", 3)
     store.put(b"brief", 1)
     store.delete(b"brief")
-    assert commit(stores) == [(b"\x01\x00often", b"3")]
-    assert commit(stores) == []
+    assert commit(stores) == {b"\x01\x00often": b"3"}
+    assert commit(stores) == {}
 
 
 def test_keys_above_all_that_is_uncached_cost_no_read():
@@ -76,6 +76,6 @@ def test_keys_above_all_that_is_uncached_cost_no_read():
 
 def test_a_value_that_does_not_decode_names_its_store():
     stores, _ = opened(disk := MemoryDisk())
-    stores.write({"store": [(b"\x01\x00key", b"not a number")]}, {})
+    stores.write({"store": {b"\x01\x00key": b"not a number"}}, {})
     with pytest.raises(StateError, match="store 'store' does not decode"):
         opened(disk)[1].get(b"key")

@@ -23,8 +23,8 @@ class Context:
 
     def commit(self, agenda):
         agenda.save()
-        changes = self.opened.take_changes()
-        self.disk.write((b"a" + key, value) for key, value in changes)
+        changes = list(self.opened.take_changes(b"a").items())
+        self.disk.write(changes)
         return changes
 
 

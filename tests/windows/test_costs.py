@@ -52,7 +52,7 @@ class Bench:
     def commit(self):
         """Returns how many entries were written."""
         self.operator.before_commit()
-        changes = [(bytes([n]) + key, value) for n, store in self.stores.items() for key, value in store.take_changes()]
+        changes = [change for n, store in self.stores.items() for change in store.take_changes(bytes([n])).items()]
         self.disk.write(changes)
         return len(changes)
 

@@ -18,7 +18,7 @@ from thalweg.runtime.slot import Restored
 from thalweg.runtime.slot_disks import SlotDisks, disk_name
 from thalweg.runtime.stats import Stats
 from thalweg.runtime.survey import Survey
-from thalweg.state.disk import Change, DiskDamagedError
+from thalweg.state.disk import Changes, DiskDamagedError
 from thalweg.state.memory import MemoryDisk
 from thalweg.state.stores import FORMAT, LogMark, Stores
 
@@ -95,7 +95,7 @@ class CatchUp:
             return Stores(disks.open(self._slot))
         return stores
 
-    def _apply_changelogs(self, stores: Stores, progress: Progress) -> Steps[dict[str, list[Change]]]:
+    def _apply_changelogs(self, stores: Stores, progress: Progress) -> Steps[dict[str, Changes]]:
         """Applies what is committed. Gives the records that undo whatever lies beyond it."""
         changelogs, ends = self._changelogs, self._ends
         store_of = {partition: store for store, partition in changelogs.items()}
@@ -114,7 +114,8 @@ class CatchUp:
             mark, good = marks[store], bisect_left(offsets, committed[store])
             if good:
                 marks[store] = LogMark(mark.topic_id, offsets[good - 1] + 1, mark.synced_at)
-                stores.write({store: zip(keys[:good], fetched.records.values, strict=False)}, {store: marks[store]})
+                latest = dict(zip(keys[:good], fetched.records.values, strict=False))
+                stores.write({store: latest}, {store: marks[store]})
                 self.done += marks[store].offset - mark.offset
                 self._stats.restored_records += good
             if uncommitted := keys[good : bisect_left(offsets, ends[fetched.partition])]:

@@ -18,7 +18,7 @@ from thalweg.runtime.progress import PROGRESS, PROGRESS_KEY, Progress
 from thalweg.runtime.settings import Settings
 from thalweg.runtime.slot import Slot
 from thalweg.runtime.stats import Stats
-from thalweg.state.disk import Change
+from thalweg.state.disk import Changes
 
 T = TypeVar("T")
 
@@ -31,7 +31,7 @@ class Work(NamedTuple):
     """What one slot has done since its last commit."""
 
     slot: Slot
-    changes: dict[str, list[Change]]
+    changes: dict[str, Changes]
     progress: Progress
 
 
@@ -105,10 +105,10 @@ class Committer(ABC):
 
     def _send_changes(self, work: Work) -> None:
         for store, changes in work.changes.items():
-            keys, values = map(list, zip(*changes, strict=True))
-            _refuse_oversized(store, keys, values)
+            keys: list[bytes | None] = list(changes)
+            _refuse_oversized(store, changes)
             # Stamped with the clock: how long Kafka keeps a record must not depend on how old its event is.
-            records = Records(keys, values, [self._clock.now()] * len(keys))
+            records = Records(keys, list(changes.values()), [self._clock.now()] * len(keys))
             self.send(work.slot.changelogs[store].topic, records, work.slot.number, track=True)
 
     def _send_progress(self, slot: Slot, progress: Progress) -> None:
@@ -206,9 +206,9 @@ class AtMostOnce(WithoutTransactions):
         commit.member.commit(commit.offsets)
 
 
-def _refuse_oversized(store: str, keys: list[bytes], values: list[bytes | None]) -> None:
-    if max(map(len, filter(None, values)), default=0) > LARGEST_INTERNAL_RECORD:
-        key = next(key for key, value in zip(keys, values, strict=True) if len(value or b"") > LARGEST_INTERNAL_RECORD)
+def _refuse_oversized(store: str, changes: Changes) -> None:
+    if max(map(len, filter(None, changes.values())), default=0) > LARGEST_INTERNAL_RECORD:
+        key = next(key for key, value in changes.items() if len(value or b"") > LARGEST_INTERNAL_RECORD)
         raise ThalwegError(
             f"an entry of store {store!r}, under {key[2:]!r:.200}, has grown past {LARGEST_INTERNAL_RECORD:,} bytes. "
             "Keep large collections an element at a time, with collect, ListState or MapState"

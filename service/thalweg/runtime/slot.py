@@ -18,7 +18,7 @@ from thalweg.runtime.services import Services
 from thalweg.runtime.stats import Handled
 from thalweg.runtime.tables_first import TablesFirst
 from thalweg.runtime.watermarks import Flow
-from thalweg.state.disk import Change
+from thalweg.state.disk import Changes
 from thalweg.state.stores import LogMark, Stores
 
 
@@ -33,7 +33,7 @@ class Restored:
     input_ends: Mapping[Partition, int]
     log_ends: dict[Partition, int]
     """Where its progress and changelog partitions ended."""
-    repairs: dict[str, list[Change]]
+    repairs: dict[str, Changes]
     """Changelog records that undo what an unfinished commit without a transaction left behind."""
 
 
@@ -113,11 +113,11 @@ class Slot:
             reported_to=sorted(self._tables_first.reported().union(self.committed.reported_to)),
         )
 
-    def take_changes(self) -> dict[str, list[Change]]:
+    def take_changes(self) -> dict[str, Changes]:
         changes, repairs, self._repairs = self.stores.take_changes(), self._repairs, {}
-        return changes | {store: undone + changes.get(store, []) for store, undone in repairs.items()}
+        return changes | {store: undone | changes.get(store, {}) for store, undone in repairs.items()}
 
-    def write_disk(self, changes: Mapping[str, list[Change]], last_offsets: Mapping[Partition, int]) -> None:
+    def write_disk(self, changes: Mapping[str, Changes], last_offsets: Mapping[Partition, int]) -> None:
         """Only after Kafka has committed these changes, so that the disk may lag it but never leads it."""
         now, marks = self._services.clock.now(), {}
         for store, partition in self.changelogs.items():

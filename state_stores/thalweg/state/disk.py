@@ -5,6 +5,7 @@ from typing import Protocol, TypeAlias
 
 Change: TypeAlias = tuple[bytes, bytes | None]
 """A key and its new value; `None` deletes it."""
+Changes: TypeAlias = dict[bytes, bytes | None]
 
 
 class StateError(Exception):

@@ -9,7 +9,7 @@ from typing import Final, Generic, TypeVar
 
 from sortedcontainers import SortedList
 
-from thalweg.state.disk import Change, Disk, StateError, after_prefix
+from thalweg.state.disk import Changes, Disk, StateError, after_prefix
 
 V = TypeVar("V")
 
@@ -35,6 +35,8 @@ class Store(Generic[V]):
         self._encode = encode
         self._decode = decode
         self._dirty: dict[bytes, V | None] = {}
+        self._deleted: set[bytes] = set()
+        """Committed keys that were deleted. Kept apart so that a scan need not sort them; `_dirty` overrides it."""
         self._dirty_order: SortedList[bytes] = SortedList()
         # Two generations stand in for LRU order, which would cost more than the lookups that it saves.
         self._young: dict[bytes, V] = {}
@@ -53,7 +55,7 @@ class Store(Generic[V]):
         value = self._young.get(key)
         if value is None:
             value = self._old.pop(key, None)
-            if value is None and key < self._all_cached_from:
+            if value is None and key < self._all_cached_from and key not in self._deleted:
                 self.disk_reads += 1
                 value = self._load(self._disk.get(self._prefix + key))
             if value is not None:
@@ -75,10 +77,16 @@ class Store(Generic[V]):
         self._dirty.update(entries)
 
     def delete(self, key: bytes) -> None:
-        self._dirty[key] = None
+        self.delete_many((key,))
 
     def delete_many(self, keys: Iterable[bytes]) -> None:
-        self._dirty.update(dict.fromkeys(keys))
+        dirty, young, old, known_from = self._dirty, self._young, self._old, self._all_cached_from
+        for key in keys:
+            if key in dirty:
+                dirty[key] = None
+            # An entry that came and went between two commits needs no tombstone.
+            if young.pop(key, None) is not None or old.pop(key, None) is not None or key < known_from:
+                self._deleted.add(key)
 
     def scan(self, start: bytes, end: bytes | None, limit: int, *, reverse: bool = False) -> list[tuple[bytes, V]]:
         """The first `limit` entries with `start <= key < end`, or the last ones, highest first.
@@ -106,7 +114,7 @@ class Store(Generic[V]):
 
     @property
     def dirty_bytes(self) -> int:
-        return len(self._dirty) * self._entry_size
+        return len(self._dirty) * self._entry_size + len(self._deleted) * _ENTRY_OVERHEAD
 
     @property
     def cached_bytes(self) -> int:
@@ -117,33 +125,29 @@ class Store(Generic[V]):
         """The part of `cached_bytes` that was used since the last `evict`."""
         return len(self._young) * self._entry_size
 
-    def take_changes(self) -> list[Change]:
-        """Encodes what has changed and counts it as clean. The caller writes it to disk, or discards this store."""
-        encode, young, old, known_from = self._encode, self._young, self._old, self._all_cached_from
-        changes: list[Change] = []
-        size = written = 0
-        for key, value in self._dirty.items():
-            was_old = old.pop(key, None) is not None if old else False
-            if value is not None:
-                try:
-                    data = encode(value)
-                except Exception as error:
-                    raise StateError(
-                        f"a value for store {self._name!r} cannot be stored ({error}). Make the step's functions "
-                        "return the type that it declares"
-                    ) from error
-                changes.append((key, data))
-                young[key] = value
-                size += len(key) + _OBJECT_GROWTH * len(data)
-                written += 1
-            elif young.pop(key, None) is not None or was_old or key < known_from:
-                # An entry that came and went between two commits needs no tombstone.
-                changes.append((key, None))
+    def take_changes(self, tag: bytes) -> Changes:
+        """Encodes what has changed, with `tag` before each key, and counts it as clean.
+
+        The caller writes it to disk, or discards this store.
+        """
+        written = {key: value for key, value in self._dirty.items() if value is not None}
+        try:
+            encoded = list(map(self._encode, written.values()))
+        except Exception as error:
+            raise StateError(
+                f"a value for store {self._name!r} cannot be stored ({error}). Make the step's functions return the "
+                "type that it declares"
+            ) from error
+        changes: Changes = dict.fromkeys(map(tag.__add__, self._deleted))
+        changes.update(zip(map(tag.__add__, written), encoded, strict=True))
+        for key in written.keys() & self._old.keys():
+            del self._old[key]
+        self._young.update(written)
         if written:
-            weight = written / (len(young) + len(old))
-            self._entry_size += round(weight * (_ENTRY_OVERHEAD + size / written - self._entry_size))
-        self._dirty = {}
-        self._dirty_order = SortedList()
+            size = (sum(map(len, written)) + _OBJECT_GROWTH * sum(map(len, encoded))) / len(written)
+            weight = len(written) / (len(self._young) + len(self._old))
+            self._entry_size += round(weight * (_ENTRY_OVERHEAD + size - self._entry_size))
+        self._dirty, self._deleted, self._dirty_order = {}, set(), SortedList()
         return changes
 
     def evict(self) -> None:
@@ -157,7 +161,7 @@ class Store(Generic[V]):
         for key in dict.fromkeys(keys):
             if (value := self._old.pop(key, None)) is not None:
                 self._young[key] = value
-            elif key < self._all_cached_from:
+            elif key < self._all_cached_from and key not in self._deleted:
                 unread.append(key)
         if unread:
             self.disk_reads += len(unread)
@@ -190,14 +194,18 @@ class Store(Generic[V]):
 
     def _scan_disk(self, start: bytes, end: bytes | None, limit: int, reverse: bool) -> list[tuple[bytes, V]]:
         """Committed entries that were not written since."""
-        skip, dirty, young, page = len(self._prefix), self._dirty, self._young, limit
+        skip, dirty, deleted, young, page = len(self._prefix), self._dirty, self._deleted, self._young, limit
         low, high = self._prefix + start, after_prefix(self._prefix) if end is None else self._prefix + end
-        found: list[tuple[bytes, bytes]] = []
+        found: list[tuple[bytes, V]] = []
         while len(found) < limit:
             entries = self._disk.scan(low, high, page, reverse)
-            found += [(key, data) for full_key, data in entries if (key := full_key[skip:]) not in dirty]
+            found += [
+                (key, self._decoded(data) if (cached := young.get(key)) is None else cached)
+                for full_key, data in entries
+                if (key := full_key[skip:]) not in dirty and key not in deleted
+            ]
             if len(entries) < page:
                 break
             low, high = (low, entries[-1][0]) if reverse else (entries[-1][0] + b"\0", high)
             page = max(page, min(2 * page, 1024))
-        return [(key, young[key] if key in young else self._decoded(data)) for key, data in found[:limit]]
+        return found[:limit]

@@ -5,13 +5,13 @@ On disk that key follows `store name, 0x00`. The disk key `0x00` holds the versi
 `LogMark`s, written in the same batch as the entries that they vouch for.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from itertools import chain
 from typing import Any, Final, TypeVar
 
 import msgspec
 
-from thalweg.state.disk import Change, Disk, DiskDamagedError
+from thalweg.state.disk import Change, Changes, Disk, DiskDamagedError
 from thalweg.state.store import Store
 
 V = TypeVar("V")
@@ -51,21 +51,20 @@ class Stores:
     def __iter__(self) -> Iterator[Store[Any]]:
         return iter(self._sections.values())
 
-    def take_changes(self) -> dict[str, list[Change]]:
+    def take_changes(self) -> dict[str, Changes]:
         """Each changed store's changelog records."""
-        changes: dict[str, list[Change]] = {}
+        changes: dict[str, Changes] = {}
         for (name, section), store in self._sections.items():
-            if store.dirty_bytes and (changed := store.take_changes()):
-                tag = changelog_key(section, b"")
-                changes.setdefault(name, []).extend([(tag + key, value) for key, value in changed])
+            if store.dirty_bytes and (changed := store.take_changes(changelog_key(section, b""))):
+                changes[name] = changes[name] | changed if name in changes else changed
         return changes
 
-    def committed(self, name: str, keys: list[bytes]) -> list[Change]:
+    def committed(self, name: str, keys: list[bytes]) -> Changes:
         """Changelog records that restate what the disk holds under these changelog keys."""
         prefix = _disk_prefix(name)
-        return list(zip(keys, self._disk.get_many([prefix + key for key in keys]), strict=True))
+        return dict(zip(keys, self._disk.get_many([prefix + key for key in keys]), strict=True))
 
-    def write(self, changes: Mapping[str, Iterable[Change]], marks: Mapping[str, LogMark]) -> None:
+    def write(self, changes: Mapping[str, Changes], marks: Mapping[str, LogMark]) -> None:
         """Puts committed changelog records on disk, atomically with how far that brings each log."""
         self.marks = {**self.marks, **marks}
         entries = [_on_disk(name, records) for name, records in changes.items()]
@@ -79,11 +78,9 @@ def _disk_prefix(name: str) -> bytes:
     return name.encode() + b"\0"
 
 
-def _on_disk(name: str, records: Iterable[Change]) -> list[Change]:
-    prefix = _disk_prefix(name)
-    # RocksDB inserts sorted keys faster. Of a repeated key, the last stands.
-    latest = dict(records)
-    return [(prefix + key, latest[key]) for key in sorted(latest)]
+def _on_disk(name: str, records: Changes) -> Iterator[Change]:
+    keys = sorted(records)  # RocksDB inserts sorted keys faster.
+    return zip(map(_disk_prefix(name).__add__, keys), map(records.__getitem__, keys), strict=True)
 
 
 def _read_marks(disk: Disk) -> dict[str, LogMark]:
