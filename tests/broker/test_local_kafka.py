@@ -92,6 +92,7 @@ def test_in_an_outage_every_call_returns_and_afterwards_work_goes_on(caplog):
 
         kafka.restart()
         world.until(lambda: broker.unreachable_for() == 0)
+        assert broker.end_offsets([partition], 60) == {partition: 1}
         world.fill(partition, b"after")
         assert values(world.drain(reader, {partition: 2})) == [b"after"]
         pids = kafka.pids

@@ -146,7 +146,16 @@ class KafkaBroker:
     def _offsets(
         self, partitions: Collection[Partition], spec: object, timeout: float, stable: bool = False
     ) -> dict[Partition, int]:
-        answers = _persist(lambda left: self._ask_offsets(partitions, spec, left, stable), timeout)
+        def ask(left: float) -> dict[Partition, int | None]:
+            began = time.monotonic()
+            try:
+                return self._ask_offsets(partitions, spec, left, stable)
+            except UnavailableError:
+                # After an election the admin client keeps the old leader's epoch until it describes the topic.
+                self.topics({partition.topic for partition in partitions}, max(began + left - time.monotonic(), 0.01))
+                raise
+
+        answers = _persist(ask, timeout)
         offsets = {partition: offset for partition, offset in answers.items() if offset is not None}
         if len(offsets) < len(answers):
             raise self._not_found(partitions, timeout)
