@@ -103,7 +103,7 @@ class ViewChanges(Operator):
     def _emit(self, changed: Batch) -> None:
         parts = in_sound_parts(
             self.ctx,
-            changed,
+            changed.with_values([None] * len(changed)),  # Its values are the old rows, not for a dead letter.
             lambda part: self._reader.columns(part.keys, part.times),
             lambda _, columns: self._view.compute(columns),
         )
