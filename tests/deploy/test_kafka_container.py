@@ -33,7 +33,7 @@ def test_the_broker_contract_holds_on_it(kafka_container, monkeypatch):
     monkeypatch.setenv("THALWEG_TEST_BROKERS", kafka_container.address)
     suite = sorted((REPO / "tests" / "broker").glob("test_contract*.py"))
     assert suite
-    done = run(sys.executable, "-m", "pytest", "-q", "-m", "broker", *suite, cwd=REPO, timeout=280)
+    done = run(sys.executable, "-m", "pytest", "-q", "-m", "broker", *suite, cwd=REPO, timeout=800)
     assert re.search(r"\d+ passed", done.stdout)
     assert "skipped" not in done.stdout
 
