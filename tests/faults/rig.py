@@ -10,8 +10,6 @@ from collections import Counter
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-import msgspec
-
 from tests.simulation import ledger
 from tests.support.commands import PATIENCE, Commands
 from thalweg.broker.interface import NewTopic, Records
@@ -20,7 +18,14 @@ from thalweg.dsl.topic import spec_of
 ROOT = Path(__file__).parents[2]
 APP, WIRED_APP = "tests.faults.ledger_app:app", "tests.faults.wired_ledger_app:app"
 FLAWLESS = ledger.Verdict(lost=0, repeated=0, wrong=[])
+GRACE = 30
+"""Seconds from SIGTERM to the exit: what Kubernetes allows by default."""
 _FIRST_TIME = 1_700_000_000_000
+
+
+def transactions(seconds):
+    """Flags for a time-out other than the usual short one."""
+    return "--kafka", f"transaction.timeout.ms={1000 * seconds}"
 
 
 class Rig(Commands):
@@ -87,7 +92,7 @@ class TallyRig(Rig):
     def send(self, keys, text="", at=None):
         """One record for each key. `text` may be a list."""
         texts = [text] * len(keys) if isinstance(text, str) else text
-        values, times = list(map(msgspec.json.encode, texts)), [at or int(time.time() * 1000)] * len(keys)
+        values, times = [each.encode() for each in texts], [at or int(time.time() * 1000)] * len(keys)
         self.produce(self.topic("in"), Records([key.encode() for key in keys], values, times))
 
     def results(self, count):
@@ -117,7 +122,7 @@ class LedgerRig(Rig):
         return self.instance(self.app, host, "--guarantee", self.guarantee, *flags, **options)
 
     @contextmanager
-    def load(self, per_second=100):
+    def load(self, per_second=40):
         """Sends events steadily from a thread. Those that fall due in an outage follow after it."""
         done, failures = threading.Event(), []
 
@@ -148,13 +153,20 @@ class LedgerRig(Rig):
         found = self.broker.committed(self.name, self.partitions(self.topic("events")), 2.0)
         return {partition: each.offset for partition, each in found.items()}
 
-    def wait_for_progress(self, timeout=PATIENCE):
+    def wait_for_progress(self):
+        """Returns once every partition has committed more input."""
+        (before,) = self.wait_until("the offsets", lambda: [self.offsets()])
+        self._wait_to_pass(before, PATIENCE)
+
+    def wait_to_catch_up(self):
         """Returns once every partition has committed input that is not yet sent."""
         ends = self.wait_until("the ends", lambda: self.broker.end_offsets(self.partitions(self.topic("events"))))
+        self._wait_to_pass(ends, 600)
 
+    def _wait_to_pass(self, marks, timeout):
         def passed():
             offsets = self.offsets()
-            return all(offsets.get(partition, 0) > end for partition, end in ends.items())
+            return sum(offset > marks.get(partition, 0) for partition, offset in offsets.items()) == self.width
 
         self.wait_until("every partition to get further", passed, timeout)
 

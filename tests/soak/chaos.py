@@ -38,7 +38,7 @@ class Chaos:
         else:
             self._replace(host, fault)
         if rng.random() < 0.5:
-            self._rig.wait_for_progress(timeout=600)
+            self._rig.wait_to_catch_up()
         time.sleep(rng.uniform(0, 12))
 
     def _replace(self, host, fault):
