@@ -13,6 +13,7 @@ import rocksdict
 from thalweg.state.disk import Change, DiskDamagedError, DiskUnusableError
 
 _MIB: Final = 2**20
+_MEMTABLE_FILTER_SHARE: Final = 0.02
 _IN_USE_MARK: Final = "thalweg-last-used"
 
 
@@ -21,7 +22,7 @@ class RocksDisks:
         """`open_files` is for each database."""
         self._directory = directory
         self._open_files = open_files
-        self._memtable_bytes = min(max(memory // 8, _MIB), 32 * _MIB)
+        self._memtable_bytes = min(max(memory // 8, _MIB), 16 * _MIB)
         self._cache = rocksdict.Cache(memory // 2)
         # The limit on memtables is soft, so they get less than the half that is left.
         self._memtables = rocksdict.WriteBufferManager(memory // 3, False)
@@ -65,12 +66,18 @@ class RocksDisks:
         table.set_block_cache(self._cache)
         table.set_bloom_filter(10, False)
         table.set_cache_index_and_filter_blocks(True)
+        # In small parts, or one look-up in a large store would push a whole file's index through a small cache.
+        table.set_index_type(rocksdict.BlockBasedIndexType.two_level_index_search())
+        table.set_partition_filters(True)
+        table.set_pin_top_level_index_and_filter(True)
         table.set_pin_l0_filter_and_index_blocks_in_cache(True)
         options = rocksdict.Options(raw_mode=True)
         options.create_if_missing(True)
         options.set_block_based_table_factory(table)
         options.set_write_buffer_manager(self._memtables)
         options.set_write_buffer_size(self._memtable_bytes)
+        options.set_memtable_whole_key_filtering(True)
+        options.set_memtable_prefix_bloom_ratio(_MEMTABLE_FILTER_SHARE)
         options.set_arena_block_size(128 * 1024)
         options.set_compression_type(rocksdict.DBCompressionType.lz4())
         options.set_max_open_files(self._open_files)
