@@ -2,7 +2,7 @@
 
 import pytest
 
-from thalweg.broker.config import MASK, checked, for_role, load_overrides, masked
+from thalweg.broker.config import MASK, checked, for_role, load_overrides, scrub
 from thalweg.broker.config_keys import ALIASES, REFUSED
 from thalweg.broker.errors import RejectedError
 from thalweg.broker.kafka import KafkaBroker
@@ -59,7 +59,7 @@ def test_a_file_is_read_as_people_save_it_and_flags_win(tmp_path):
         "sasl.password": " p#ss=w\\rd ",
     }
     assert checked(overrides) == overrides
-    assert masked(overrides) == overrides | {"sasl.password": MASK}
+    assert scrub(f"it is {overrides['sasl.password']}.", overrides) == f"it is {MASK}."
 
 
 def test_a_bad_line_is_named_by_its_number(tmp_path):
@@ -76,7 +76,7 @@ def test_a_setting_under_two_names_is_refused():
 
 def test_every_kind_of_secret_is_masked():
     keys = ["ssl.key.password", "ssl.key.pem", "ssl.keystore.password", "sasl.oauthbearer.client.secret"]
-    assert masked(dict.fromkeys(keys, "hunter2")) == dict.fromkeys(keys, MASK)
+    assert {scrub("hunter2", {key: "hunter2"}) for key in keys} == {MASK}
 
 
 def test_each_client_gets_only_what_applies_to_it():

@@ -71,14 +71,12 @@ def test_a_read_does_not_wait_to_fill_its_limit(world):
 
 
 @pytest.mark.parametrize("unassign", [True, False])
-def test_a_new_assignment_forgets_prefetch_position_and_pause(world, unassign):
+def test_a_new_assignment_forgets_prefetch_and_position(world, unassign):
     partition = world.partition()
     world.fill(partition, *NUMBERS)
     reader = world.reader({partition: 0})
-    for pause in (False, True):
+    for _ in range(2):
         world.until(lambda: reader.read(50, 0.01))
-        if pause:
-            reader.pause([partition])
         if unassign:
             reader.unassign([partition])
             assert reader.read(50, 0.05) == []
@@ -87,15 +85,16 @@ def test_a_new_assignment_forgets_prefetch_position_and_pause(world, unassign):
     assert values(world.drain(reader, {partition: 100})) == NUMBERS[3:]
 
 
-def test_pausing_neither_loses_nor_repeats(world):
+def test_unassigning_and_assigning_again_neither_loses_nor_repeats(world):
     partition = world.partition()
     world.fill(partition, *NUMBERS)
     reader, seen = world.reader({partition: 10}), []
     while len(seen) < 90:
-        reader.pause([partition])
+        position = reader.positions([partition])
+        reader.unassign([partition])
         assert reader.read(100, 0.02) == []
-        assert reader.positions([partition]) == {partition: 10 + len(seen)}
-        reader.resume([partition])
+        assert position == {partition: 10 + len(seen)}
+        reader.assign(position)
         seen += values(world.until(lambda: reader.read(30, 0.01)))
     assert seen == NUMBERS[10:]
 

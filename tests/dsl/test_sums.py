@@ -4,11 +4,16 @@ import math
 import random
 from decimal import Decimal
 from fractions import Fraction
+from functools import reduce
 
 import pytest
 
 from thalweg.core.errors import BadRecordError
 from thalweg.operators import sums
+
+
+def total_of(numbers):
+    return reduce(sums.plus, map(sums.term, numbers), 0)
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -18,8 +23,8 @@ def test_floats_in_any_order_and_grouping(seed):
     expected = sum(map(Fraction, numbers))
     rng.shuffle(numbers)
     cut = rng.randrange(len(numbers))
-    stored = sums.TOTAL.decode(sums.TOTAL.encode(sums.total_of(numbers[:cut])))
-    total = sums.plus(sums.total_of(numbers[cut:]), stored)
+    stored = sums.TOTAL.decode(sums.TOTAL.encode(total_of(numbers[:cut])))
+    total = sums.plus(total_of(numbers[cut:]), stored)
     assert sums.value_of(total) == float(expected)
     assert sums.mean_of(total, 31) == float(expected / 31)
     assert sums.value_of(sums.minus(total, stored)) == float(sum(map(Fraction, numbers[cut:])))
@@ -38,7 +43,7 @@ def test_floats_in_any_order_and_grouping(seed):
     ],
 )
 def test_kind_and_value_survive_storage(numbers, expected):
-    total = sums.TOTAL.decode(sums.TOTAL.encode(sums.total_of(numbers)))
+    total = sums.TOTAL.decode(sums.TOTAL.encode(total_of(numbers)))
     assert repr(sums.value_of(total)) == repr(expected)
 
 
@@ -47,4 +52,4 @@ def test_kind_and_value_survive_storage(numbers, expected):
 )
 def test_what_cannot_be_summed(numbers):
     with pytest.raises(BadRecordError):
-        sums.total_of(numbers)
+        total_of(numbers)

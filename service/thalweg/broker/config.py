@@ -64,10 +64,6 @@ def for_role(overrides: Mapping[str, str], role: Role) -> dict[str, str]:
     return {key: value for key, value in overrides.items() if key not in foreign}
 
 
-def masked(overrides: Mapping[str, str]) -> dict[str, str]:
-    return {key: MASK if _is_secret(key) else value for key, value in overrides.items()}
-
-
 def scrub(text: str, overrides: Mapping[str, str]) -> str:
     """The text without any secret of these settings."""
     for secret in sorted((value for key, value in overrides.items() if value and _is_secret(key)), key=len)[::-1]:

@@ -65,14 +65,10 @@ class Reader(Protocol):
     """Reads committed records from partitions that it is told to. It joins no group and commits nothing."""
 
     def assign(self, offsets: Mapping[Partition, int]) -> None:
-        """Adds partitions, unpaused, to be read from these offsets."""
+        """Adds partitions, to be read from these offsets."""
 
     def unassign(self, partitions: Collection[Partition]) -> None:
         """Drops partitions, and whatever was fetched ahead for them."""
-
-    def pause(self, partitions: Collection[Partition]) -> None: ...
-
-    def resume(self, partitions: Collection[Partition]) -> None: ...
 
     def read(self, limit: int, timeout: float) -> list[Fetched]:
         """At most `limit` records. Waits only while there is none at all. An outage gives an empty list.

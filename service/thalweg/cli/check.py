@@ -28,7 +28,7 @@ accept_change_option: Final = click.option(
 @connection_options
 @accept_change_option
 def command(app: Topology, connection: Connection, accept_change: tuple[str, ...]) -> None:
-    """Say whether this code can take over the deployed app's state.
+    """Says whether this code can take over the app's state.
 
     It changes nothing, and may run beside the app. It exits with 2 where `thalweg run` would refuse to start.
     """

@@ -50,7 +50,7 @@ def _start(ctx: click.Context, param: click.Parameter, text: str | None) -> Star
 @click.option("--yes", is_flag=True, help="Do it. Without this, only say what would be done.")
 @click.option("--replication-factor", type=click.IntRange(1), help="For the internal topics that --to creates.")
 def command(app: Topology, connection: Connection, to: Start | None, yes: bool, replication_factor: int | None) -> None:
-    """Forget a stopped app's state and offsets.
+    """Forgets a stopped app's state and offsets.
 
     Its inputs and outputs are left alone, so results that it has written will be written again.
     """

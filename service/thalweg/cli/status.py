@@ -33,7 +33,7 @@ _TIMEOUT: Final = 10.0
 @token_option
 @click.option("--format", "form", type=click.Choice(["text", "json"]), default="text", help="How to print.")
 def command(app: Topology, connection: Connection, token_file: Path | None, form: str) -> None:
-    """Prints an app's owners, lag and watermarks, and what is holding time back.
+    """Prints owners, lag, and what is holding time back.
 
     All of that comes from Kafka. Instances that were started with --http add rates and latencies.
     """

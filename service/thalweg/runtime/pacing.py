@@ -55,15 +55,15 @@ class Pacing:
         elif written_bytes >= self.byte_limit:
             self.byte_limit = min(self.byte_limit * 3 // 2, self._most_bytes)
 
-    def note_failure(self, now: float, written_bytes: int) -> int:
-        """Gives the number of recent failures. The first two, as any rebalance may cause, cost no wait."""
+    def note_failure(self, now: float, written_bytes: int) -> None:
+        """The first two in a minute, as any rebalance may cause, cost no wait."""
         self._shrink(written_bytes)
         self._failures.append(now)
         while self._failures[0] < now - _FAILURES_REMEMBERED:
             self._failures.popleft()
         count = len(self._failures)
         self.resume_at = now + (min(0.05 * 2 ** min(count - 2, 10), 2.0) if count > 2 else 0.0)
-        return count
 
     def _shrink(self, written_bytes: int) -> None:
-        self.byte_limit = max(_FEWEST_BYTES, min(self.byte_limit, written_bytes) // 2)
+        if written_bytes > _FEWEST_BYTES:  # Else its size was not the trouble.
+            self.byte_limit = max(_FEWEST_BYTES, min(self.byte_limit, written_bytes) // 2)

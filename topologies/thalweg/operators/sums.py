@@ -78,15 +78,6 @@ def minus(a: Total, b: Total) -> Total:
     return plus(a, b.copy_negate() if isinstance(b, Decimal) else -b)
 
 
-def total_of(numbers: Sequence[Any]) -> Total:
-    if all_ints(numbers):
-        return sum(numbers)
-    total: Total = 0
-    for number in numbers:
-        total = plus(total, term(number))
-    return total
-
-
 def value_of(total: Total) -> Number:
     """The sum, of the same kind as its terms."""
     return _divide(total.whole, 1 << total.scale) if isinstance(total, Binary) else total

@@ -53,7 +53,6 @@ class KafkaReader:
         self._link = link
         self._consumer = link.open(Consumer, "consumer", defaults, fixed)
         self._positions: dict[Partition, int] = {}
-        self._paused: set[Partition] = set()
         self._out_of_range: set[Partition] = set()
         self._failure: BrokerError | None = None
         self._known_topics: set[str] = set()
@@ -74,19 +73,6 @@ class KafkaReader:
         self._stop(self._active(partitions))
         for partition in partitions:
             self._positions.pop(partition, None)
-            self._paused.discard(partition)
-
-    def pause(self, partitions: Collection[Partition]) -> None:
-        # Not librdkafka's pause, which outlives an assignment and may forget the offset that it was assigned at.
-        active = self._active(partitions)
-        self._positions.update(self.positions(active))
-        self._stop(active)
-        self._paused.update(active)
-
-    def resume(self, partitions: Collection[Partition]) -> None:
-        paused = self._paused.intersection(partitions)
-        self._start(paused)
-        self._paused -= paused
 
     def read(self, limit: int, timeout: float) -> list[Fetched]:
         self._topic_watch.check(self._positions)
@@ -134,7 +120,7 @@ class KafkaReader:
             returns_within(CLOSE_SECONDS, self._consumer.close)
 
     def _active(self, partitions: Collection[Partition]) -> list[Partition]:
-        return [p for p in dict.fromkeys(partitions) if p in self._positions and p not in self._paused]
+        return [p for p in dict.fromkeys(partitions) if p in self._positions]
 
     def _start(self, partitions: Collection[Partition]) -> None:
         if partitions:

@@ -14,27 +14,17 @@ class MemoryReader:
         self._cluster = cluster
         self._process = process
         self._positions: dict[Partition, int] = {}
-        self._paused: set[Partition] = set()
         self._ends: dict[Partition, int] = {}
 
     @call("reader.assign")
     def assign(self, offsets: Mapping[Partition, int]) -> None:
         self._positions.update(sorted(offsets.items()))
-        self._paused.difference_update(offsets)
 
     @call("reader.unassign")
     def unassign(self, partitions: Collection[Partition]) -> None:
         for partition in partitions:
             self._positions.pop(partition, None)
             self._ends.pop(partition, None)
-
-    @call("reader.pause")
-    def pause(self, partitions: Collection[Partition]) -> None:
-        self._paused.update(partitions)
-
-    @call("reader.resume")
-    def resume(self, partitions: Collection[Partition]) -> None:
-        self._paused.difference_update(partitions)
 
     @call("reader.read")
     def read(self, limit: int, timeout: float) -> list[Fetched]:
@@ -56,13 +46,12 @@ class MemoryReader:
     def _logs_with_more(self) -> list[tuple[Partition, Log]]:
         logs = []
         for partition, position in self._positions.items():
-            if partition not in self._paused:
-                log = self._cluster.log(partition)
-                if not log.start <= position <= log.end:
-                    raise OutOfRangeError(*partition)
-                self._ends[partition] = log.end
-                if position < log.end:
-                    logs.append((partition, log))
+            log = self._cluster.log(partition)
+            if not log.start <= position <= log.end:
+                raise OutOfRangeError(*partition)
+            self._ends[partition] = log.end
+            if position < log.end:
+                logs.append((partition, log))
         return logs
 
     @call("reader.positions")

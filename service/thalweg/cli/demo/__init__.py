@@ -22,7 +22,7 @@ from thalweg.testing.kafka import NoBrokerError, real_broker
 @click.option("--watch", is_flag=True, help="Instead, keep the example running, and serve its live page.")
 @click.option("--http", type=ADDRESS, default="127.0.0.1:0", help="Where --watch serves it. Port 0 takes a free one.")
 def command(watch: bool, http: Address) -> None:
-    """Runs an example on two instances, kills one, and checks the results.
+    """Runs an example, kills an instance, and checks results.
 
     It starts a Kafka broker of its own, which takes Java and Maven, and leaves nothing behind but Kafka's jars in
     the cache. Without them it runs on the in-memory broker, and says so.

@@ -82,7 +82,7 @@ def command(
     replication_factor: int | None,
     accept_change: tuple[str, ...],
 ) -> None:
-    """Run APP until it is stopped.
+    """Runs an app until it is stopped.
 
     Start it several times, each with its own --state-dir, and the instances share the work.
     """
