@@ -91,7 +91,8 @@ public class Peer {
         properties.put("state.dir", setting("STATE_DIR"));
         properties.put("processing.guarantee", "exactly_once_v2");
         properties.put("commit.interval.ms", setting("COMMIT_MS"));
-        properties.put("statestore.cache.max.bytes", 256 << 20);
+        // Millions of tiny entries, each seen once, gain nothing from a large cache and would overflow the heap.
+        properties.put("statestore.cache.max.bytes", (setting("JOB").equals("repeats") ? 32 : 256) << 20);
         properties.put("producer.batch.size", 256 << 10);
         properties.put("restore.consumer.max.poll.records", 10_000);
         // A restart then takes its predecessor's place without waiting for the session to time out.
