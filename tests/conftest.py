@@ -1,10 +1,17 @@
 """Fixtures for every area: a real broker, and names that no other test uses."""
 
+import signal
 import uuid
 
 import pytest
 
 from thalweg.testing.fixtures import kafka  # noqa: F401
+
+
+def pytest_configure():
+    # A shell's background job ignores SIGINT and so would its children, which tests of Ctrl-C then wait on for ever.
+    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.hookimpl(tryfirst=True)
