@@ -171,9 +171,13 @@ class KafkaBroker:
             isolation_level=IsolationLevel.READ_COMMITTED if stable else IsolationLevel.READ_UNCOMMITTED,
             request_timeout=timeout,
         )
-        offsets = {}
+        # By time, -1 says that no record is that late.
+        offsets, lowest = {}, -1 if hasattr(spec, "timestamp") else 0
         for asked, answer in answers.items():
             found = self._await(answer, f"look up offsets in topic {asked.topic!r}", _NO_LEADER)
+            if found is not None and found.offset < lowest:
+                # A leader that did not answer in time comes back as a success with no offset.
+                raise UnavailableError(f"the leader of {asked.topic!r} partition {asked.partition} gave no offset")
             offsets[Partition(asked.topic, asked.partition)] = None if found is None else found.offset
         return offsets
 

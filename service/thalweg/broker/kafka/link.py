@@ -5,6 +5,7 @@ import re
 import threading
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any, Final, TypeVar
 
 from confluent_kafka import KafkaError, KafkaException
@@ -166,6 +167,11 @@ class Link:
             admin.poll(0.05)
         if answer.done() and answer.exception() is None:
             return True
+        # The admin client asks one broker that it has picked. If that dies, only fresh metadata makes it pick again.
+        with suppress(KafkaException):
+            if self._watcher is not None:
+                admin.list_topics(timeout=_PROBE_SECONDS)
+                return True
         admin.poll(0.05)
         return False
 
