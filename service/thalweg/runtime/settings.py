@@ -21,7 +21,8 @@ class Settings:
     """Where peers reach this worker over HTTP, as HOST:PORT."""
     session_timeout: float = 10.0
     transaction_timeout: float = 10.0
-    poll_timeout: float = 300.0
+    poll_timeout: float = 60.0
+    """Also how long a rebalance waits for a member. After a broker's restart, Kafka may wait all of it."""
     replication: int | None = None
     """For internal topics. `None` takes the broker's default."""
     drain: bool = False

@@ -57,7 +57,7 @@ def checked_settings(asked: Settings, overrides: Mapping[str, str], memory: int 
         memory=_share(memory or memory_limit(), workers),
         session_timeout=_timeout(overrides, "session.timeout.ms", session),
         transaction_timeout=_timeout(overrides, "transaction.timeout.ms", transaction),
-        poll_timeout=_timeout(overrides, "max.poll.interval.ms", Settings.poll_timeout),
+        poll_timeout=_timeout(overrides, "max.poll.interval.ms", max(Settings.poll_timeout, 6 * transaction)),
     )
     if settings.transaction_timeout < 2 * max(settings.commit_interval, 1.0):
         raise RefusedError(
