@@ -6,14 +6,15 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 RUNTIME := .venv/runtime-installed
 DEV := .venv/dev-installed
 
-.PHONY: help demo test test-deploy quick lint soak bench java
+.PHONY: help demo test test-cluster test-deploy quick lint soak bench java
 .NOTPARALLEL:
 
 help:
 	@echo "make demo    run the example on two instances, kill one, and check the results"
 	@echo "make quick   the tests that need no broker"
 	@echo "make lint    ruff, mypy and import-linter"
-	@echo "make test    lint, then every test, on a real Kafka broker (needs Java and Maven)"
+	@echo "make test    lint, then the tests, on a real Kafka broker (needs Java and Maven)"
+	@echo "make test-cluster  the app on three brokers that are killed in turn"
 	@echo "make soak    30 minutes of random faults under load (needs Linux, Java and Maven)"
 	@echo "make bench   the benchmarks (needs Java and Maven)"
 
@@ -30,8 +31,11 @@ lint: $(DEV)
 	$(BIN)/lint-imports
 
 test: java lint
-	$(BIN)/pytest -q -m "not containers"
+	$(BIN)/pytest -q -m "not containers and not cluster"
 	@$(MAKE) --no-print-directory test-deploy
+
+test-cluster: java $(DEV)
+	$(BIN)/pytest -q -m cluster
 
 test-deploy: $(DEV)
 	tests/deploy/run.sh
