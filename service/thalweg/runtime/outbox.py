@@ -29,7 +29,6 @@ _PLACES_REMEMBERED: Final = 50_000
 class Outbox:
     def __init__(self, layout: Layout, registry: Registry | None, clock: Clock, send: Send, *, holds: bool) -> None:
         """If it `holds`, nothing leaves before `flush`."""
-        self._layout = layout
         self._clock = clock
         self._send = send
         # Frames for many partitions take longer to fill.
