@@ -4,7 +4,7 @@ import pytest
 
 from tests.faults.proxy import Proxy
 from tests.faults.rig import WIRED_APP, LedgerRig, TallyRig
-from thalweg.testing import LocalKafka
+from tests.support.mortal_kafka import MortalKafka
 
 
 @pytest.fixture
@@ -26,6 +26,6 @@ def proxied():
         proxy = stack.enter_context(closing(Proxy()))
         # Port 0 stands for the one that the listener is bound to.
         advertised = {"advertised.listeners": f"PLAINTEXT://127.0.0.1:0,PROXIED://{proxy.address}"}
-        kafka = stack.enter_context(LocalKafka(advertised, listeners={"PROXIED": "PLAINTEXT"}))
+        kafka = stack.enter_context(MortalKafka(advertised, listeners={"PROXIED": "PLAINTEXT"}))
         proxy.upstream = int(kafka.address_of("PROXIED").rpartition(":")[2])
         yield kafka, proxy

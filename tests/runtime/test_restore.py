@@ -3,11 +3,13 @@
 import pytest
 
 from tests.runtime.rig import CHANGELOG, IN, OUT, Rig, summing
-from thalweg.broker.interface import Records
+from tests.support.broker_world import Events
+from thalweg.broker.interface import GroupOffset, Partition, Records, Seat
 from thalweg.core.errors import FormatError
 from thalweg.core.time import HOUR
 from thalweg.dsl import Topic, Topology
 from thalweg.runtime import log_reading
+from thalweg.runtime.layout import slots_topic
 from thalweg.runtime.rewrite import forget
 from thalweg.state.memory import MemoryDisks
 from thalweg.state.rocks import RocksDisks
@@ -84,6 +86,34 @@ def test_a_restore_waits_behind_an_open_transaction_while_other_slots_commit():
     stranger.abort()
     rig.run()
     assert rig.totals()["k"] == 6
+
+
+def pending_offsets(rig, timeout):
+    member = rig.broker.join(Seat("app", slots_topic("app"), "stranger", 45.0, 300.0, None), Events())
+    rig.clock.advance(100)
+    member.poll()
+    stranger = rig.broker.writer(2**20, "stranger", timeout)
+    stranger.begin()
+    stranger.send_offsets({Partition("in", 0): GroupOffset(0)}, member)
+    member.close()
+    return stranger
+
+
+@pytest.mark.parametrize("leave_open", [open_transaction, pending_offsets])
+def test_a_restore_that_a_transaction_holds_up_for_too_long_says_so(leave_open, caplog):
+    rig = with_history()
+    stranger = leave_open(rig, timeout=900.0)
+    worker = rig.start()
+    rig.run(35)
+    assert (worker.slots, worker.troubles.current) == ({}, [])
+    rig.run(10)
+    (trouble,) = worker.troubles.current
+    assert trouble.startswith("slots [0] cannot be restored: a transaction is still open")
+    assert "find-hanging" in trouble
+    assert caplog.messages.count(trouble) == 1
+    stranger.abort()
+    rig.run(5)
+    assert (list(worker.slots), worker.troubles.current) == ([0], [])
 
 
 def test_a_restore_that_is_cut_short_claims_no_more_than_it_applied(monkeypatch):

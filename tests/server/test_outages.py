@@ -6,8 +6,8 @@ import pytest
 
 from tests.server.rig import Rig
 from tests.support.commands import Commands
+from tests.support.mortal_kafka import MortalKafka
 from tests.support.registry import RegistryServer
-from thalweg.testing import LocalKafka
 
 # Longer than the 30 s after which a silent worker would count as hung.
 OUTAGE_SECONDS = int(os.environ.get("THALWEG_TEST_OUTAGE_SECONDS", "33"))
@@ -15,7 +15,7 @@ OUTAGE_SECONDS = int(os.environ.get("THALWEG_TEST_OUTAGE_SECONDS", "33"))
 
 @pytest.mark.broker
 def test_status_tells_of_a_broker_outage_and_liveness_stays_up(tmp_path):
-    with LocalKafka() as kafka, Commands(tmp_path, kafka.address) as thalweg:
+    with MortalKafka() as kafka, Commands(tmp_path, kafka.address) as thalweg:
         rig = Rig(thalweg, "outage")
         rig.write_app('app.expose(app.stream(IN).count(name="counts"))', partitions=1)
         instance = rig.start("a").ready()

@@ -10,14 +10,14 @@ from pathlib import Path
 from tests.faults.rig import LedgerRig
 from tests.soak import gauges
 from tests.soak.chaos import Chaos
-from thalweg.testing import LocalKafka
+from tests.support.mortal_kafka import MortalKafka
 
 WARM_AFTER_MINUTES = 15
 
 
 def soak(folder, minutes, seed, rate):
     """Gives what went wrong."""
-    with LocalKafka() as kafka, LedgerRig(folder, kafka.address, partitions=6, keys=1000, seed=seed) as rig:
+    with MortalKafka() as kafka, LedgerRig(folder, kafka.address, partitions=6, keys=1000, seed=seed) as rig:
         chaos = Chaos(rig, kafka, seed)
         rig.wait_for_members(3)
         survivor = chaos.instances["survivor"].popen.pid

@@ -31,6 +31,7 @@ class Restore:
     began: float
     fresh: bool
     """The slot was just assigned, as opposed to being taken up again after an abort."""
+    moved_at: float
     second_look: bool = False
     ask_at: float = 0.0
     unanswered: int = 0
@@ -64,8 +65,8 @@ class Restorer:
         self._logs = LogReader(broker.reader(buffer_bytes), clock)
 
     def start(self, number: int, *, fresh: bool) -> Restore:
-        earlier = self.cancel(number)
-        self.restores[number] = Restore(number, self._clock.elapsed(), fresh or bool(earlier and earlier.fresh))
+        earlier, now = self.cancel(number), self._clock.elapsed()
+        self.restores[number] = Restore(number, now, fresh or bool(earlier and earlier.fresh), moved_at=now)
         return self.restores[number]
 
     def cancel(self, number: int) -> Restore | None:
@@ -85,7 +86,8 @@ class Restorer:
             # To the back of the queue, so that the next turn begins with those that this one did not reach.
             self.restores[restore.number] = self.restores.pop(restore.number)
             try:
-                moved |= self._step(restore)
+                if self._step(restore):
+                    moved, restore.moved_at = True, self._clock.elapsed()
             except StopIteration as finished:
                 del self.restores[restore.number]
                 ready.append(finished.value)

@@ -2,11 +2,13 @@
 
 import logging
 from collections import Counter, deque
+from collections.abc import Iterable
 from typing import Final
 
 from thalweg.broker.errors import WriterLostError
 from thalweg.core.clock import Clock
 from thalweg.core.errors import OutageError, ThalwegError
+from thalweg.runtime.restore import Restore
 from thalweg.runtime.settings import Settings
 from thalweg.runtime.triage import ReplayError
 from thalweg.state.disk import DiskDamagedError
@@ -16,6 +18,8 @@ log = logging.getLogger("thalweg")
 _REPEAT_EVERY: Final = 30.0
 _RETRY_OUTAGE: Final = 1.0
 _BRIEF_OUTAGE: Final = 3.0
+_EXPIRY_CHECKED_EVERY: Final = 10.0
+"""By Kafka, for transactions that have timed out."""
 _MOST_REBUILDS: Final = 3
 _MOST_FENCINGS: Final = 8
 
@@ -28,7 +32,7 @@ class Troubles:
         self._logged_at: dict[str, float] = {}
         self._rebuilds: Counter[str | None] = Counter()
         self._fencings: deque[float] = deque(maxlen=_MOST_FENCINGS)
-        self._retry_at = 0.0
+        self._retry_at = self._brokers_away_at = 0.0
 
     @property
     def current(self) -> list[str]:
@@ -38,10 +42,24 @@ class Troubles:
 
     def watch_brokers(self, unreachable_for: float) -> None:
         if unreachable_for >= _BRIEF_OUTAGE:
+            self._brokers_away_at = self._clock.elapsed()
             self._note("brokers", f"no broker has answered for {unreachable_for:.0f} s; waiting for them")
         elif not unreachable_for and "brokers" in self._now:
             del self._now["brokers"]
             log.info("the brokers answer again")
+
+    def watch_restores(self, restores: Iterable[Restore]) -> None:
+        """Tells of those that have waited for longer than any transaction of this app's can stay open."""
+        limit = self._clock.elapsed() - 3 * self._timeout - _EXPIRY_CHECKED_EVERY
+        if stuck := sorted(each.number for each in restores if max(each.moved_at, self._brokers_away_at) < limit):
+            self._note(
+                "restore",
+                f"slots {stuck} cannot be restored: a transaction is still open on their offsets or changelogs, or "
+                "one of their partitions has no leader. If this lasts, look for a transaction that Kafka has "
+                "forgotten, with `kafka-transactions.sh find-hanging`",
+            )
+        else:
+            self._now.pop("restore", None)
 
     def wait_out(self, outage: OutageError) -> bool:
         """Says whether it is time to try again."""

@@ -171,6 +171,7 @@ class Worker:
         if self.restorer.restores:
             worked |= self._restore(wait / 10)
             wait /= 10
+        self.troubles.watch_restores(self.restorer.restores.values())
         began = self.clock.elapsed()
         worked |= self.intake.fetch(0.0 if worked else wait)
         if wait:

@@ -72,8 +72,8 @@ def _container_broker() -> AbstractContextManager[RunningBroker]:
     return container_broker()
 
 
-def kafka_jars() -> Path:
-    return fetch_jars([f"org.apache.kafka:kafka_2.13:{KAFKA_VERSION}", "org.slf4j:slf4j-simple:1.7.36"])
+def kafka_jars(release: str = KAFKA_VERSION) -> Path:
+    return fetch_jars([f"org.apache.kafka:kafka_2.13:{release}", "org.slf4j:slf4j-simple:1.7.36"])
 
 
 def free_ports(count: int) -> list[int]:
@@ -86,6 +86,7 @@ class LocalKafka:
 
     `properties` are added to each broker's own. With several `nodes`, topics have up to three replicas by default.
     `listeners` maps the names of further listeners to their security protocols; see `address_of`.
+    `release` chooses another Kafka 4, such as the one that your cluster runs.
     """
 
     def __init__(
@@ -94,11 +95,13 @@ class LocalKafka:
         *,
         nodes: int = 1,
         listeners: Mapping[str, str] | None = None,
+        release: str = KAFKA_VERSION,
     ) -> None:
         if nodes < 1:
             raise ValueError("a cluster needs at least one node")
         self._extra = dict(properties or {})
         self._size = nodes
+        self._release = release
         self._protocols = {"PLAINTEXT": "PLAINTEXT", "CONTROLLER": "PLAINTEXT", **(listeners or {})}
         self._ports: dict[str, list[int]] = {}
         self._nodes: list[Node] = []
@@ -115,7 +118,7 @@ class LocalKafka:
 
     @property
     def version(self) -> str:
-        jar = next(kafka_jars().glob("kafka_2.*.jar"))
+        jar = next(kafka_jars(self._release).glob("kafka_2.*.jar"))
         return f"Apache Kafka {jar.stem.partition('-')[2]}"
 
     @property
@@ -127,7 +130,7 @@ class LocalKafka:
         if self._nodes:
             raise ThalwegError("this LocalKafka is running already")
         find_java()
-        jars = kafka_jars()
+        jars = kafka_jars(self._release)
         ports = iter(free_ports(self._size * len(self._protocols)))
         self._ports = {name: [next(ports) for _ in range(self._size)] for name in self._protocols}
         cluster_id = uuid.uuid4().hex[:21] + "A"
