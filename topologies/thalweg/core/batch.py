@@ -1,4 +1,4 @@
-"""The unit that operators work on: some hundreds of rows, as parallel lists."""
+"""The unit that operators work on: up to some thousands of rows, as parallel lists."""
 
 from __future__ import annotations
 

@@ -16,7 +16,7 @@ MAIN: Final = 0
 LATE: Final = 1
 """Outputs of a step. A step may give others a meaning of its own."""
 
-BATCH_ROWS: Final = 2000
+BATCH_ROWS: Final = 4000
 """An operator that makes more rows than this in one call emits them in several batches."""
 
 
