@@ -24,7 +24,7 @@ def test_a_disk_is_an_ordered_dict_that_outlives_a_close(disks):
     rng, model, disk = random.Random(1), {}, disks.open("one")
     for step in range(400):
         changes = [(rng.choice(KEYS), rng.choice([None, b"", b"%d" % step])) for _ in range(3)]
-        disk.write(changes)
+        disk.write(changes, bulk=step % 50 < 20)
         model = {key: value for key, value in (model | dict(changes)).items() if value is not None}
         if step % 100 == 99:
             disk.close()

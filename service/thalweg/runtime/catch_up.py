@@ -25,6 +25,7 @@ from thalweg.state.stores import FORMAT, LogMark, Stores
 log = logging.getLogger("thalweg")
 
 _PROGRESS_TAIL: Final = 16
+_BULK_FROM: Final = 100_000
 
 
 class CatchUp:
@@ -115,7 +116,7 @@ class CatchUp:
             if good:
                 marks[store] = LogMark(mark.topic_id, offsets[good - 1] + 1, mark.synced_at)
                 latest = dict(zip(keys[:good], fetched.records.values, strict=False))
-                stores.write({store: latest}, {store: marks[store]})
+                stores.write({store: latest}, {store: marks[store]}, bulk=self.total > _BULK_FROM)
                 self.done += marks[store].offset - mark.offset
                 self._stats.restored_records += good
             if uncommitted := keys[good : bisect_left(offsets, ends[fetched.partition])]:

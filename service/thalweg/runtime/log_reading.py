@@ -10,7 +10,7 @@ T = TypeVar("T")
 Steps: TypeAlias = Generator[bool, None, T]
 """Work that pauses often, saying each time whether it got further."""
 
-READ_AT_ONCE: Final = 10_000
+READ_AT_ONCE: Final = 4000
 _STALLED_AFTER: Final = 180.0
 
 
@@ -23,6 +23,8 @@ class LogReader:
         self._reader = reader
         self._clock = clock
         self._mail: dict[Partition, list[Fetched]] = {}
+        self._moved_at = 0.0
+        """For any restore. A broker may serve some partitions to their end before it turns to the others."""
 
     def fetch(self, wait: float) -> None:
         if self._mail and not any(self._mail.values()):
@@ -38,7 +40,7 @@ class LogReader:
             return
         self._reader.assign(left)
         self._mail.update({partition: [] for partition in left})
-        moved, moved_at = True, self._clock.elapsed()
+        moved, self._moved_at = True, self._clock.elapsed()
         while any(position < ends[partition] for partition, position in left.items()):
             yield moved
             for partition in left:
@@ -48,8 +50,8 @@ class LogReader:
             positions = self._reader.positions(left)
             moved, left = positions != left, positions
             if moved:
-                moved_at = self._clock.elapsed()
-            elif self._clock.elapsed() - moved_at > _STALLED_AFTER:
+                self._moved_at = self._clock.elapsed()
+            elif self._clock.elapsed() - self._moved_at > _STALLED_AFTER:
                 raise StalledError(f"no progress for {_STALLED_AFTER:.0f} s")
         self._stop(list(left))
 

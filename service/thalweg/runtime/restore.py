@@ -31,7 +31,6 @@ class Restore:
     began: float
     fresh: bool
     """The slot was just assigned, as opposed to being taken up again after an abort."""
-    moved_at: float
     second_look: bool = False
     ask_at: float = 0.0
     unanswered: int = 0
@@ -57,6 +56,8 @@ class Restorer:
         self, broker: Broker, disks: SlotDisks, layout: Layout, clock: Clock, stats: Stats, buffer_bytes: int
     ) -> None:
         self.restores: dict[int, Restore] = {}
+        self.moved_at = 0.0
+        """When a restore last began or got further."""
         self._broker = broker
         self._disks = disks
         self._layout = layout
@@ -65,8 +66,8 @@ class Restorer:
         self._logs = LogReader(broker.reader(buffer_bytes), clock)
 
     def start(self, number: int, *, fresh: bool) -> Restore:
-        earlier, now = self.cancel(number), self._clock.elapsed()
-        self.restores[number] = Restore(number, now, fresh or bool(earlier and earlier.fresh), moved_at=now)
+        earlier, self.moved_at = self.cancel(number), self._clock.elapsed()
+        self.restores[number] = Restore(number, self._clock.elapsed(), fresh or bool(earlier and earlier.fresh))
         return self.restores[number]
 
     def cancel(self, number: int) -> Restore | None:
@@ -86,8 +87,7 @@ class Restorer:
             # To the back of the queue, so that the next turn begins with those that this one did not reach.
             self.restores[restore.number] = self.restores.pop(restore.number)
             try:
-                if self._step(restore):
-                    moved, restore.moved_at = True, self._clock.elapsed()
+                moved |= self._step(restore)
             except StopIteration as finished:
                 del self.restores[restore.number]
                 ready.append(finished.value)
@@ -98,7 +98,9 @@ class Restorer:
                     restore.total,
                     self._clock.elapsed() - restore.began,
                 )
-        return ready, moved or bool(ready)
+        if moved := moved or bool(ready):
+            self.moved_at = self._clock.elapsed()
+        return ready, moved
 
     def close(self) -> None:
         self.restores.clear()

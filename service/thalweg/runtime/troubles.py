@@ -2,13 +2,12 @@
 
 import logging
 from collections import Counter, deque
-from collections.abc import Iterable
+from collections.abc import Collection
 from typing import Final
 
 from thalweg.broker.errors import WriterLostError
 from thalweg.core.clock import Clock
 from thalweg.core.errors import OutageError, ThalwegError
-from thalweg.runtime.restore import Restore
 from thalweg.runtime.settings import Settings
 from thalweg.runtime.triage import ReplayError
 from thalweg.state.disk import DiskDamagedError
@@ -48,15 +47,15 @@ class Troubles:
             del self._now["brokers"]
             log.info("the brokers answer again")
 
-    def watch_restores(self, restores: Iterable[Restore]) -> None:
-        """Tells of those that have waited for longer than any transaction of this app's can stay open."""
-        limit = self._clock.elapsed() - 3 * self._timeout - _EXPIRY_CHECKED_EVERY
-        if stuck := sorted(each.number for each in restores if max(each.moved_at, self._brokers_away_at) < limit):
+    def watch_restores(self, slots: Collection[int], moved_at: float) -> None:
+        """Speaks up once they have waited for longer than any transaction of this app's can stay open."""
+        waited = self._clock.elapsed() - max(moved_at, self._brokers_away_at)
+        if slots and waited > 3 * self._timeout + _EXPIRY_CHECKED_EVERY:
             self._note(
                 "restore",
-                f"slots {stuck} cannot be restored: a transaction is still open on their offsets or changelogs, or "
-                "one of their partitions has no leader. If this lasts, look for a transaction that Kafka has "
-                "forgotten, with `kafka-transactions.sh find-hanging`",
+                f"slots {sorted(slots)} cannot be restored: a transaction is still open on their offsets or "
+                "changelogs, or one of their partitions has no leader. If this lasts, look for a transaction that "
+                "Kafka has forgotten, with `kafka-transactions.sh find-hanging`",
             )
         else:
             self._now.pop("restore", None)

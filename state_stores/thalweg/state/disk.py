@@ -32,8 +32,8 @@ class Disk(Protocol):
     def scan(self, start: bytes, end: bytes, limit: int, reverse: bool = False) -> list[tuple[bytes, bytes]]:
         """The first `limit` entries with `start <= key < end`, or the last ones, highest first."""
 
-    def write(self, changes: Iterable[Change]) -> None:
-        """Applies all the changes in order, or after a crash none of them."""
+    def write(self, changes: Iterable[Change], *, bulk: bool = False) -> None:
+        """Applies all the changes in order, or after a crash none of them. `bulk` says that many more will follow."""
 
     def size(self) -> int:
         """About how many bytes it takes."""

@@ -22,7 +22,7 @@ class MemoryDisk:
         keys = self._entries.irange(start, end, inclusive=(True, False), reverse=reverse)
         return [(key, self._entries[key]) for key in islice(keys, limit)]
 
-    def write(self, changes: Iterable[Change]) -> None:
+    def write(self, changes: Iterable[Change], *, bulk: bool = False) -> None:
         for key, value in list(changes):
             if value is None:
                 self._entries.pop(key, None)

@@ -14,6 +14,9 @@ from thalweg.state.disk import Change, DiskDamagedError, DiskUnusableError
 
 _MIB: Final = 2**20
 _MEMTABLE_FILTER_SHARE: Final = 0.02
+_MERGE_AT_FILES: Final = 4
+_MERGE_AT_FILES_IN_BULK: Final = 16
+"""Each merge rewrites what is already there, so a restore wants few. At 20 files RocksDB would slow writes down."""
 _IN_USE_MARK: Final = "thalweg-last-used"
 
 
@@ -80,6 +83,9 @@ class RocksDisks:
         options.set_memtable_prefix_bloom_ratio(_MEMTABLE_FILTER_SHARE)
         options.set_arena_block_size(128 * 1024)
         options.set_compression_type(rocksdict.DBCompressionType.lz4())
+        options.set_level_zero_file_num_compaction_trigger(_MERGE_AT_FILES)
+        # By default each file of a merge gets a buffer of 2 MiB, outside any budget.
+        options.set_compaction_readahead_size(128 * 1024)
         options.set_max_open_files(self._open_files)
         options.set_keep_log_file_num(2)
         options.set_max_log_file_size(_MIB)
@@ -96,6 +102,7 @@ class RocksDisk:
         self._database = database
         self._path = path
         self._open_names = open_names
+        self._bulk = False
 
     def get(self, key: bytes) -> bytes | None:
         try:
@@ -124,7 +131,7 @@ class RocksDisk:
             del cursor
         return entries
 
-    def write(self, changes: Iterable[Change]) -> None:
+    def write(self, changes: Iterable[Change], *, bulk: bool = False) -> None:
         batch = rocksdict.WriteBatch(raw_mode=True)
         put, delete = batch.put, batch.delete
         for key, value in changes:
@@ -133,6 +140,9 @@ class RocksDisk:
             else:
                 put(key, value)
         with _translated(self._path):
+            if bulk != self._bulk:
+                files, self._bulk = _MERGE_AT_FILES_IN_BULK if bulk else _MERGE_AT_FILES, bulk
+                self._database.set_options({"level0_file_num_compaction_trigger": str(files)})
             self._database.write(batch)
 
     def size(self) -> int:

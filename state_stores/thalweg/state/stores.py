@@ -64,11 +64,14 @@ class Stores:
         prefix = _disk_prefix(name)
         return dict(zip(keys, self._disk.get_many([prefix + key for key in keys]), strict=True))
 
-    def write(self, changes: Mapping[str, Changes], marks: Mapping[str, LogMark]) -> None:
+    def write(self, changes: Mapping[str, Changes], marks: Mapping[str, LogMark], *, bulk: bool = False) -> None:
         """Puts committed changelog records on disk, atomically with how far that brings each log."""
         self.marks = {**self.marks, **marks}
         entries = [_on_disk(name, records) for name, records in changes.items()]
-        self._disk.write(chain(*entries, [(_MARKS_KEY, FORMAT + msgspec.msgpack.encode(self.marks))]))
+        self._disk.write(chain(*entries, [(_MARKS_KEY, FORMAT + msgspec.msgpack.encode(self.marks))]), bulk=bulk)
+
+    def dirty_bytes(self) -> int:
+        return sum(store.dirty_bytes for store in self)
 
     def disk_bytes(self) -> int:
         return self._disk.size()
