@@ -1,14 +1,16 @@
 """Commits stay on time, and buffers stay small, whatever the input and the user's code do."""
 
 from itertools import pairwise
+from operator import itemgetter
 
 import pytest
 
-from tests.runtime.rig import IN, OUT, Rig, summing
+from tests.runtime.rig import CHANGELOG, IN, OUT, Rig, summing
 from thalweg.broker.interface import Partition
+from thalweg.broker.memory.reader import MemoryReader
 from thalweg.core.errors import ThalwegError
 from thalweg.dsl import Processor, Topology, Tumbling, seconds
-from thalweg.runtime import frames
+from thalweg.runtime import frames, intake
 from thalweg.runtime.budget import Budget
 from thalweg.runtime.cgroup import memory_limit
 from thalweg.runtime.settings import MIB
@@ -77,6 +79,23 @@ def test_commits_that_are_slow_whatever_they_hold_leave_time_for_a_backlog():
     assert len(rig.totals()) == 400
 
 
+def test_the_commit_interval_stretches_only_as_a_backlog_lasts():
+    app = Topology("app")
+    app.stream(IN).peek(lambda number: rig.clock.advance(number)).to(OUT)
+    rig = Rig(app)
+    worker = rig.start()
+    rig.send("k", 0)
+    rig.run()
+    times = commit_times(rig, worker)
+    rig.send("k", *[1] * 6000)
+    began = rig.clock.elapsed()
+    rig.run(7)
+    gaps = [later - earlier for earlier, later in pairwise([began, *times])]
+    assert max(gaps[:2]) < 0.3
+    assert 1 <= max(gaps) < 1.2
+    assert len(gaps) < 12
+
+
 def test_one_watermark_that_closes_very_many_windows_is_spread_over_commits():
     app = Topology("app")
     counts = app.stream(IN, idle_after=None).window(Tumbling(seconds(1))).count(name="count")
@@ -96,12 +115,31 @@ def test_the_cache_stays_inside_its_budget():
     for _ in range(2):
         for number in range(6000):
             rig.send(str(number), 1)
-        for _ in range(40):
+        for _ in range(100):
             rig.clock.advance(100)
             worker.turn(may_wait=False)
             largest = max([largest, *(store.cached_bytes for slot in worker.slots.values() for store in slot.stores)])
     assert set(rig.totals().values()) == {2}
     assert 0 < largest <= Budget.of(2 * MIB).cache
+
+
+def test_a_new_store_of_large_entries_commits_before_they_outgrow_the_budget():
+    app = Topology("app")
+    app.stream(IN).aggregate(bytes, lambda _, size: bytes(size), serde=bytes, name="total")
+    rig = Rig(app, memory=128 * MIB)
+    for number in range(6000):
+        rig.send(str(number), 4096)
+    worker, ends = rig.start(), [0]
+
+    def note_commit(*event):
+        if event == ("writer.commit", "after"):
+            ends.append(rig.broker.end_offsets([CHANGELOG])[CHANGELOG])
+
+    worker.broker.set_hook(note_commit)
+    rig.run(10)
+    assert len(rig.broker.written(CHANGELOG.topic)) == 6000
+    # While it is committed, an entry is in memory several times over.
+    assert max(later - earlier for earlier, later in pairwise(ends)) * 4096 < Budget.of(128 * MIB).cache / 4
 
 
 def test_a_timer_s_output_is_visible_within_a_commit_interval_with_no_input():
@@ -159,6 +197,21 @@ def test_two_workers_with_one_identity_stop_with_the_reason():
             for partition in (0, 1):
                 rig.send("k", 1, partition=partition)
             rig.run(0.2)
+
+
+def test_a_partition_that_fetches_pass_over_gets_its_turn(monkeypatch):
+    fair = MemoryReader._logs_with_more
+    monkeypatch.setattr(MemoryReader, "_logs_with_more", lambda reader: sorted(fair(reader), key=itemgetter(0)))
+    monkeypatch.setattr(intake, "BATCH_ROWS", 10)
+    seen, app = [], Topology("app")
+    app.stream(IN).peek(lambda number: seen.append(number) or rig.clock.advance(1))
+    rig = Rig(app, partitions=2)
+    rig.send("first", *[0] * 6000, partition=0)
+    rig.send("second", *[1] * 10, partition=1)
+    rig.start()
+    rig.run(10)
+    assert len(seen) == 6010
+    assert seen.index(1) < 3000
 
 
 def test_a_source_far_ahead_in_time_waits_for_those_behind():

@@ -19,7 +19,7 @@ def with_history(disks=None, **options):
     rig = Rig(summing(), **options)
     first = rig.start(disks)
     for key in "abc":
-        rig.send(key, 1, 2)
+        rig.send(key, 3)
         rig.run(0.3)
     rig.stop(first)
     return rig

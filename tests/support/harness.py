@@ -70,7 +70,7 @@ class _RandomStride(Stride):
     def rows(self):
         return self._rng.randint(1, self._most)
 
-    def took(self, rows, seconds):
+    def took(self, *measured):
         pass
 
 

@@ -30,20 +30,23 @@ class Budget:
 
 
 class Stride:
-    """How many rows to take on next, so that one call stays short however slow the user's code is.
+    """How many rows to take on next, so that one call stays short and small, whatever the user's code does with each.
 
     It starts small, also after every abort: a stride that once outlasted the transaction must not do so again.
     """
 
-    def __init__(self, least: int, seconds: float) -> None:
+    def __init__(self, least: int, seconds: float, state_bytes: int) -> None:
         self.rows = self._least = least
         self._seconds = seconds
+        self._state_bytes = state_bytes
 
-    def took(self, rows: int, seconds: float) -> None:
-        if seconds > self._seconds:
-            self.rows = max(self._least, int(rows * self._seconds / seconds))
-        elif rows >= self.rows and seconds < self._seconds / 2:
-            growth = 4 if seconds < self._seconds / 8 else 2
+    def took(self, rows: int, seconds: float, state_bytes: int = 0) -> None:
+        """`state_bytes` is how much those rows added to the changes that wait for a commit."""
+        load = max(seconds / self._seconds, state_bytes / self._state_bytes)
+        if load > 1:
+            self.rows = max(self._least, int(rows / load))
+        elif rows >= self.rows and load < 1 / 2:
+            growth = 4 if load < 1 / 8 else 2
             self.rows = min(self.rows * growth, max(BATCH_ROWS, self._least))
 
 

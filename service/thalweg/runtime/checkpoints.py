@@ -44,12 +44,12 @@ class Checkpoints:
         return written or self.refresh or any(slot.touched for slot in self._slots.values())
 
     def is_overdue(self) -> bool:
-        """Whether to commit in the middle of a backlog."""
+        """Whether to commit in the middle of a turn."""
         services = self._services
         return (
             services.triage.wants_commit
             or services.outbox.written_bytes >= self._pacing.byte_limit
-            or self._pacing.is_due(services.clock.elapsed(), has_work=True, caught_up=False)
+            or self._pacing.is_overdue(services.clock.elapsed())
             or cache_is_full(self._caches(), self.cache_bytes)
         )
 

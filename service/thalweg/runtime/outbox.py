@@ -98,7 +98,7 @@ class Outbox:
             exchange.clear()
 
     def _grew(self, batch: Batch) -> None:
-        size = _bytes_in(batch.values) + _ROW_OVERHEAD * len(batch)
+        size = sum(map(len, filter(None, batch.values))) + _ROW_OVERHEAD * len(batch)
         self._held_bytes += size
         self.written_bytes += size
         if self._send_at is not None and self._held_bytes >= self._send_at:
@@ -107,14 +107,14 @@ class Outbox:
 
 def oversized(batch: Batch, limit: int) -> list[int]:
     """The rows that are too large for a topic whose records may take `limit` bytes."""
-    if not batch.headers and _bytes_in(batch.keys) + _bytes_in(batch.values) + _ROW_OVERHEAD <= limit:
+    if not batch.headers and _longest(batch.keys) + _longest(batch.values) + _ROW_OVERHEAD <= limit:
         return []
     rows = zip(batch.keys, batch.values, batch.headers or [None] * len(batch), strict=True)
     return [row for row, (key, value, headers) in enumerate(rows) if _size(key, value, headers) > limit]
 
 
-def _bytes_in(column: list[bytes | None]) -> int:
-    return sum(map(len, filter(None, column)))
+def _longest(column: list[bytes | None]) -> int:
+    return max(map(len, filter(None, column)), default=0)
 
 
 def _size(key: bytes | None, value: bytes | None, headers: Headers | None) -> int:

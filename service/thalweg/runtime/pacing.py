@@ -7,7 +7,7 @@ from thalweg.runtime.budget import Budget
 from thalweg.runtime.settings import Settings
 
 QUIET_INTERVAL: Final = 1.0
-"""For commits under a backlog, for those that only move progress, and for watermarks with no rows to go with."""
+"""For commits under a long backlog, for those that only move progress, and for watermarks with no rows to go with."""
 _REFRESH_EVERY: Final = 3600.0
 """Kafka expires the offsets of topics that the group does not subscribe to, unless they are sent again."""
 _FEWEST_BYTES: Final = 64 * 1024
@@ -24,12 +24,21 @@ class Pacing:
         self.byte_limit = self._most_bytes
         """Of output in one commit. It shrinks for a slow broker, so that a commit still ends within its time-out."""
         self.resume_at = now
-        self._committed_at = self._looked_at = self._signalled_at = self._refreshed_at = now
+        self._committed_at = self._looked_at = self._signalled_at = self._refreshed_at = self._caught_up_at = now
         self._failures: deque[float] = deque()
 
     def is_due(self, now: float, *, has_work: bool, caught_up: bool) -> bool:
-        if has_work and caught_up:
+        if caught_up:
+            self._caught_up_at = now
+        if not has_work:
+            return self.is_overdue(now)
+        if caught_up:
             return now - self._committed_at >= self._interval
+        # The interval grows with a backlog's age, so that a short burst does not cost its records a whole second.
+        began = max(self._looked_at, self._caught_up_at)
+        return now - began >= max(self._interval, began - self._caught_up_at) or self.is_overdue(now)
+
+    def is_overdue(self, now: float) -> bool:
         return now - self._looked_at >= max(self._interval, QUIET_INTERVAL)
 
     def until_due(self, now: float) -> float:
@@ -47,7 +56,7 @@ class Pacing:
         self._looked_at = now
 
     def note_commit(self, began: float, ended: float, written_bytes: int, *, refreshed: bool) -> None:
-        # A backlog gets its second after the commit, or slow commits would follow each other with no work between.
+        # A backlog gets its interval after the commit, or slow commits would follow each other with no work between.
         self._committed_at, self._looked_at = began, ended
         self._refreshed_at = began if refreshed else self._refreshed_at
         if ended - began > self._timeout / 4:

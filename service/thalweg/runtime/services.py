@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from thalweg.core.clock import Clock
 from thalweg.core.codec import Registry
-from thalweg.runtime.budget import Stride
+from thalweg.runtime.budget import Budget, Stride
 from thalweg.runtime.event_loop import EventLoop
 from thalweg.runtime.global_tables import GlobalTables
 from thalweg.runtime.layout import Layout
@@ -23,8 +23,10 @@ class Services:
     triage: Triage
     global_tables: GlobalTables
     event_loop: EventLoop
+    budget: Budget
 
     def stride(self) -> Stride:
         waiting = [step.concurrency for step in self.layout.plan.steps if step.longest_wait is not None]
+        state_bytes = self.budget.cache // 6
         # Calls overlap only within a batch, so a plan that waits on them gets longer and never fewer rows.
-        return Stride(max(waiting), seconds=1.0) if waiting else Stride(1, seconds=0.08)
+        return Stride(max(waiting), 1.0, state_bytes) if waiting else Stride(1, 0.08, state_bytes)

@@ -135,10 +135,10 @@ class Slot:
             if self.graph.releasing:
                 return
         began, nested, started = clock.elapsed(), stats.nested_seconds, perf_counter()
-        taken = entry.take()
+        dirty, taken = self.stores.dirty_bytes(), entry.take()
         stats.note_step(entry.step, len(taken.as_read), perf_counter() - started, nested)
         self.graph.feed(entry.step, taken)
-        entry.stride.took(len(taken.as_read), clock.elapsed() - began)
+        entry.stride.took(len(taken.as_read), clock.elapsed() - began, self.stores.dirty_bytes() - dirty)
         if taken.rows and entry.step in self._last_stage:
             stats.handled.append(Handled(taken.born, len(taken.rows), clock.now()))
 

@@ -105,7 +105,15 @@ class Worker:
         self.global_tables = GlobalTables(broker, disks, layout, registry, clock, self._triage, budget.reader // 4)
         self._event_loop = EventLoop(plan.resources, self._while_waiting)
         self._services = Services(
-            layout, clock, registry, self.stats, self._outbox, self._triage, self.global_tables, self._event_loop
+            layout,
+            clock,
+            registry,
+            self.stats,
+            self._outbox,
+            self._triage,
+            self.global_tables,
+            self._event_loop,
+            budget,
         )
         self._idle_watch = IdleWatch(broker)
         self._chores = Chores(broker, disks, layout, now)
@@ -171,7 +179,7 @@ class Worker:
         if self.restorer.restores:
             worked |= self._restore(wait / 10)
             wait /= 10
-        self.troubles.watch_restores(self.restorer.restores.values())
+        self.troubles.watch_restores(self.restorer.restores, self.restorer.moved_at)
         began = self.clock.elapsed()
         worked |= self.intake.fetch(0.0 if worked else wait)
         if wait:

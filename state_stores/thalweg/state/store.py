@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 from operator import itemgetter
 from typing import Final, Generic, TypeVar
@@ -18,6 +19,8 @@ _ENTRY_OVERHEAD: Final = 160
 """Bytes for a dict slot and the headers of a key and a value."""
 _OBJECT_GROWTH: Final = 4
 """How many times larger than its encoding a live object is taken to be."""
+_FIRST_WEIGHING: Final = 64
+_WEIGHED: Final = 4
 
 
 class Store(Generic[V]):
@@ -45,6 +48,7 @@ class Store(Generic[V]):
         # No uncached key is this high, so a miss from here up costs no read. New windows and timers are such keys.
         self._all_cached_from = last[0][0][len(prefix) :] + b"\0" if last else b""
         self._entry_size = _ENTRY_OVERHEAD + (_OBJECT_GROWTH * len(last[0][1]) if last else 0)
+        self._newest_size, self._weigh_at = 0, _FIRST_WEIGHING
         self.lookups = 0
         self.disk_reads = 0
 
@@ -114,7 +118,9 @@ class Store(Generic[V]):
 
     @property
     def dirty_bytes(self) -> int:
-        return len(self._dirty) * self._entry_size + len(self._deleted) * _ENTRY_OVERHEAD
+        if len(self._dirty) >= self._weigh_at:
+            self._weigh_newest()
+        return len(self._dirty) * max(self._entry_size, self._newest_size) + len(self._deleted) * _ENTRY_OVERHEAD
 
     @property
     def cached_bytes(self) -> int:
@@ -131,13 +137,7 @@ class Store(Generic[V]):
         The caller writes it to disk, or discards this store.
         """
         written = {key: value for key, value in self._dirty.items() if value is not None}
-        try:
-            encoded = list(map(self._encode, written.values()))
-        except Exception as error:
-            raise StateError(
-                f"a value for store {self._name!r} cannot be stored ({error}). Make the step's functions return the "
-                "type that it declares"
-            ) from error
+        encoded = self._encoded(written.values())
         changes: Changes = dict.fromkeys(map(tag.__add__, self._deleted))
         changes.update(zip(map(tag.__add__, written), encoded, strict=True))
         for key in written.keys() & self._old.keys():
@@ -148,6 +148,7 @@ class Store(Generic[V]):
             weight = len(written) / (len(self._young) + len(self._old))
             self._entry_size += round(weight * (_ENTRY_OVERHEAD + size - self._entry_size))
         self._dirty, self._deleted, self._dirty_order = {}, set(), SortedList()
+        self._newest_size, self._weigh_at = 0, _FIRST_WEIGHING
         return changes
 
     def evict(self) -> None:
@@ -174,6 +175,22 @@ class Store(Generic[V]):
             return None
         self._entry_size += (_ENTRY_OVERHEAD + _OBJECT_GROWTH * len(data) - self._entry_size) // 64
         return self._decoded(data)
+
+    def _weigh_newest(self) -> None:
+        """Entries may be far larger than any that a commit has measured yet, as in a store that is new."""
+        newest = [value for value in islice(reversed(self._dirty.values()), _WEIGHED) if value is not None]
+        with suppress(StateError):  # That is for the commit to report.
+            self._newest_size = _ENTRY_OVERHEAD + _OBJECT_GROWTH * sum(map(len, self._encoded(newest))) // _WEIGHED
+        self._weigh_at = 2 * len(self._dirty)
+
+    def _encoded(self, values: Iterable[V]) -> list[bytes]:
+        try:
+            return list(map(self._encode, values))
+        except Exception as error:
+            raise StateError(
+                f"a value for store {self._name!r} cannot be stored ({error}). Make the step's functions return the "
+                "type that it declares"
+            ) from error
 
     def _decoded(self, data: bytes) -> V:
         try:
