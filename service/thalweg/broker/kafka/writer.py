@@ -57,7 +57,8 @@ class KafkaWriter:
             # The topic's own limit on a record decides. Batches stay well under the default one.
             "message.max.bytes": min(queue_bytes, 10**9),
             "batch.size": 2**19,
-            "linger.ms": 5,
+            # Nobody sees a transaction's records before its commit, which sends them at once.
+            "linger.ms": 5 if transactional_id is None else 100,
             "socket.timeout.ms": timeout_ms - 100,
         }
         fixed = {
@@ -133,12 +134,13 @@ class KafkaWriter:
         return 0
 
     def _wait_for_room(self, topic: str) -> None:
-        if not len(self._producer):
+        if not (queued := len(self._producer)):
             self._failure = RejectedError(f"a record for topic {topic!r} is too large for the buffer: raise --memory")
             raise self._failure
         deadline = time.monotonic() + self._timeout + _GRACE_SECONDS
         with self._translating("send records"):
-            while not self._producer.poll(0.05) and len(self._producer):
+            # Unlike `poll`, a flush also sends the batches that linger.
+            while self._producer.flush(0.002) >= queued:
                 if time.monotonic() > deadline:
                     raise WriterLostError("records were neither stored nor refused in time")
         self._raise_undelivered()
