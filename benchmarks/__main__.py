@@ -56,7 +56,7 @@ def selecting(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("--engine", "-e", "engines", multiple=True, type=click.Choice(list(ENGINES)), help="Repeatable.")
     @click.option("--scale", default=1.0, type=POSITIVE, help="Multiplies the size of every input.")
     @click.option("--brokers", envvar="BENCH_BROKERS", show_envvar=True, help="Printed by the `broker` command.")
-    @click.option("--time-limit", default=120.0, type=POSITIVE, help="Seconds for one run of one engine.")
+    @click.option("--time-limit", default=400.0, type=POSITIVE, help="Seconds for one run of one engine.")
     @click.option("--commit-ms", default=1000, type=click.IntRange(1), help="For every engine, on a backlog.")
     @wraps(command)
     def with_selection(**options: Any) -> None:

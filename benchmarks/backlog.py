@@ -22,6 +22,8 @@ from benchmarks.timeline import Sample
 from thalweg.testing.kafka import free_ports
 
 SAMPLE_EVERY: Final = 0.05
+SCRAPE_EVERY: Final = 2.0
+"""With half of a core, that is once for each second of the worker's own."""
 
 
 class Watch:
@@ -70,7 +72,10 @@ def drain(rig: Rig, case: Case, *, skip: int = 0) -> Outcome:
 
 
 def drain_scraped(rig: Rig, case: Case) -> Outcome:
-    """With thalweg's HTTP server on, and its metrics fetched every second."""
+    """With thalweg's HTTP server on and its metrics fetched, beside the same job without.
+
+    The two share the core, so that both meet the same drift, which is far larger than their difference.
+    """
     address = f"127.0.0.1:{free_ports(1)[0]}"
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     pages = []
@@ -79,11 +84,16 @@ def drain_scraped(rig: Rig, case: Case) -> Outcome:
         with suppress(OSError), direct.open(f"http://{address}/metrics", timeout=5) as page:  # refused until it is up
             pages.append(page.read())
 
-    with every(1.0, scrape):
-        outcome = drain(rig, replace(case, flags=(*case.flags, "--http", address)))
+    rig.topic(case.clicks)
+    rig.expected(case)
+    with every(SCRAPE_EVERY, scrape), ThreadPoolExecutor(1) as pool:
+        beside = pool.submit(drain, rig, case)
+        scraped, plain = drain(rig, replace(case, flags=(*case.flags, "--http", address))), beside.result()
     if not any(pages):
         raise BenchmarkError("/metrics never answered")
-    return Outcome(outcome.verdict, outcome.figures | {"scrapes": len(pages)})
+    if plain.verdict.kind != "exact" or "cpu_us" not in plain.figures:
+        return Outcome(plain.verdict)
+    return Outcome(scraped.verdict, scraped.figures | {"plain_cpu_us": plain.figures["cpu_us"], "scrapes": len(pages)})
 
 
 def _await_answer(rig: Rig, case: Case, watch: Watch, reader: Reader, checks: list[Callable[[], None]]) -> Verdict:

@@ -42,7 +42,7 @@ def draw(trials: Sequence[Trial]) -> str:
 
 
 def _bar(y: int, label: str, speed: float, length: float, verdict: str) -> list[str]:
-    colour = "#0b6e99" if label == "thalweg" else "#a9b1ba"
+    colour = "#0b6e99" if label.startswith("thalweg") else "#a9b1ba"
     return [
         _text(BAR_X - 8, y + 13, label, 'text-anchor="end"'),
         f'<rect x="{BAR_X}" y="{y}" width="{length:.1f}" height="{ROW - 4}" fill="{colour}"/>',

@@ -11,6 +11,7 @@ from benchmarks.targets import TARGETS, Figure, Target
 COLUMNS: Final = {
     "speed": "Records a second",
     "cpu_us": "CPU a record, µs",
+    "plain_cpu_us": "Without HTTP, µs",
     "peak_mib": "Peak MiB",
     "state_mib": "State MiB",
     "budget_mib": "Budget MiB",

@@ -53,6 +53,7 @@ def scenarios(scale: float) -> dict[str, list[Cell]]:
     jobs = {job: [Cell(name, case(job, name)) for name in engines] for job, engines in THOUSANDS_OF_RECORDS.items()}
     jobs["rekey"] += jobs.pop("consume")
     rekey = case("rekey")
+    jobs["rekey"].insert(1, Cell("thalweg, dataclass", replace(rekey, job="rekey-dataclass")))
     return {
         **jobs,
         **_latencies([case("filter"), case("filter", "kafka-streams")], size(1000), seconds=max(10 * scale, 1)),
@@ -60,7 +61,7 @@ def scenarios(scale: float) -> dict[str, list[Cell]]:
         "memory": _memory(keys=size(10 * BUDGET_MIB * 1.024), skewed=size(500)),
         **_tenfold(size),
         "workers": [Cell("one", rekey), Cell("two", replace(rekey, flags=("--workers", "2")))],
-        "http": [Cell("off", rekey), Cell("scraped", rekey, backlog.drain_scraped)],
+        "http": [Cell("scraped", rekey, backlog.drain_scraped)],
     }
 
 

@@ -54,5 +54,7 @@ TARGETS: Final = (
         for what in ("records", "keys", "timers", "partitions")
     ),
     _lower("workers", "CPU a record, two over one", "cpu_us", "two", "one", 1.15),
-    _lower("http", "CPU a record, scraped over off", "cpu_us", "scraped", "off", 1.03),
+    Target(
+        "http", "CPU a record, scraped over off", ("scraped", "cpu_us"), ("scraped", "plain_cpu_us"), "at most", 1.03
+    ),
 )

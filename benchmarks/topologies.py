@@ -1,8 +1,11 @@
 """The benchmark's jobs on thalweg, written as a user would write them."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, make_dataclass
 from datetime import timedelta
+from typing import Any
+
+from msgspec import Struct
 
 from benchmarks import schemas
 from thalweg.dsl import (
@@ -21,8 +24,7 @@ from thalweg.dsl import (
 )
 
 
-@dataclass(frozen=True)
-class Click:
+class Click(Struct, frozen=True):
     id: int
     user: str
     product: str
@@ -31,15 +33,16 @@ class Click:
     at: int
 
 
-@dataclass(frozen=True)
-class Priced:
+ClickDataclass = make_dataclass("Click", list(Click.__annotations__.items()), frozen=True)
+
+
+class Priced(Struct, frozen=True):
     id: int
     product: str
     cents: int
 
 
-@dataclass(frozen=True)
-class Pair:
+class Pair(Struct, frozen=True):
     click: int
     order: int
 
@@ -72,14 +75,15 @@ def build(job: str, name: str, source: str, second_source: str, output: str) -> 
     app = Topology(name)
 
     def read(topic: str) -> Stream[str, Click]:
-        clicks = Topic(topic, key=str, value=Avro(Click, schemas.CLICK) if job == "avro" else Click)
+        click: Any = ClickDataclass if job == "rekey-dataclass" else Click
+        clicks = Topic(topic, key=str, value=Avro(Click, schemas.CLICK) if job == "avro" else click)
         return app.stream(clicks, event_time=lambda c: c.at, out_of_order=seconds(10))
 
     clicks = read(source)
     counts = Topic(output, key=str, value=Windowed[int])
     numbers = Topic(output, key=str, value=int)
     match job:
-        case "rekey":
+        case "rekey" | "rekey-dataclass":
             by_product = clicks.group_by(lambda c: c.product, key=str, name="by-product")
             by_product.window(Tumbling(minutes(1))).count(name="counts").to(counts)
         case "count" | "users":
