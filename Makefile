@@ -30,8 +30,9 @@ lint: $(DEV)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Tests on a broker mostly wait, so three files run at a time, each process with a broker of its own.
 test: java lint
-	$(BIN)/pytest -q -m "not containers and not cluster"
+	$(BIN)/pytest -q -m "not containers and not cluster" --numprocesses 3 --dist loadfile
 	@$(MAKE) --no-print-directory test-deploy
 
 test-cluster: java $(DEV)
