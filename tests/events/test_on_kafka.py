@@ -1,13 +1,12 @@
 """A join, a pattern and a processor on a real broker and RocksDB, through a kill and a lost disk."""
 
 import random
-import shutil
 from collections import Counter
 
 from tests.events import models
 from tests.support import harness, model
 from tests.support.commands import Commands
-from tests.windows.test_on_kafka import PARTITIONS, left_after_compaction, produce
+from tests.support.interrupted_run import PARTITIONS, left_after_compaction, run_interrupted
 from thalweg.dsl import Topic
 
 APP = """
@@ -56,15 +55,7 @@ def test_results_equal_the_models_and_the_changelogs_end_empty(tmp_path, kafka, 
     expected = expected_results(model.rekeyed(model.read(sent, topic, 15), lambda value: str(value % 7)))
 
     with Commands(tmp_path, kafka.address) as thalweg:
-        thalweg("topics", "events:app", "--create", "--partitions", PARTITIONS)
-        produce(thalweg, topic, sent[:900])
-        instance = thalweg.instance("events:app", "state")
-        thalweg.wait_until("the first results", lambda: thalweg.tail("events:app", f"{name}-runs"))
-        produce(thalweg, topic, sent[900:])
-        instance.kill()
-        shutil.rmtree(tmp_path / "state")
-        thalweg.wait_until("the group to empty", lambda: not thalweg.shares(name))
-        thalweg.drain("events:app")
+        run_interrupted(thalweg, "events:app", name, sent, "runs")
 
         for output, results in expected.items():
             records = thalweg.tail("events:app", f"{name}-{output}")

@@ -5,6 +5,7 @@ import signal
 from contextlib import closing
 
 import pytest
+from confluent_kafka import murmur2
 
 from tests.faults.rig import FLAWLESS, GRACE, WIRED_APP, LedgerRig, transactions
 from thalweg.broker.interface import Records
@@ -115,3 +116,23 @@ def test_a_restore_waits_for_what_lies_behind_an_open_transaction_and_can_be_sto
         tally.wait_for_log(tally.run("tally", "b"), "assigned slots")
         stranger.abort()
     assert tally.results(6) == {"k": [1, 2, 3, 4, 5, 6]}
+
+
+def test_a_restore_that_outlasts_every_time_out_says_why_while_other_slots_commit(tally):
+    tally.create(["in", "out"], 2)
+    held, free = (next(key for key in "abcdef" if murmur2(key.encode(), 2) == slot) for slot in (0, 1))
+    first = tally.run("tally", "a")
+    tally.send([held, free])
+    tally.results(2)
+    first.stop()
+    with closing(tally.broker.writer(2**20, f"{tally.name}.stranger", 240.0)) as stranger:
+        stranger.begin()
+        stranger.send(f"{tally.name}.tally.count.changelog", Records([changelog_key(0, b"x")], [b"\x01"], [1]), 0)
+        stranger.flush()
+        restoring = tally.run("tally", "b", "--kafka", "max.poll.interval.ms=8000")
+        tally.wait_for_log(restoring, "slots [0] cannot be restored")  # After 25 s.
+        tally.send([held, free])
+        assert tally.results(3) == {held: [1], free: [1, 2]}
+        assert restoring.log.count("assigned slots") == 1
+        stranger.abort()
+    assert tally.results(4) == {held: [1, 2], free: [1, 2]}

@@ -70,6 +70,24 @@ def test_a_log_that_compaction_has_emptied_restores():
     assert (second.stats.restored_records, second.look_up("total", b"a", 0)) == (0, None)
 
 
+@pytest.mark.parametrize("commits_between", [False, True])
+def test_a_key_that_was_put_deleted_and_put_again_is_restored_with_its_last_value(commits_between):
+    app = Topology("app")
+    app.table(IN, name="total").to(OUT)
+    rig = Rig(app)
+    first = rig.start()
+    rig.send("others", *range(100))  # So that strides have grown to take the rest as one batch.
+    rig.run()
+    for values in ([b"1", b"1"], [None, b"2"], [b"3", None]):
+        rig.broker.writer(2**20).send("in", Records([b"kept", b"gone"], values, [rig.clock.now()] * 2))
+        rig.run(commits_between)
+    rig.run()
+    rig.stop(first)
+    second = rig.start()
+    rig.run()
+    assert [second.look_up("total", key, 0) for key in (b"kept", b"gone")] == [3, None]
+
+
 def test_a_restore_waits_behind_an_open_transaction_while_other_slots_commit():
     rig = Rig(summing(), partitions=2, poll_timeout=5.0)
     first = rig.start()

@@ -1,15 +1,11 @@
 """Every kind of window on a real broker and RocksDB, through a kill and a lost disk."""
 
 import random
-import shutil
 from collections import Counter
-from contextlib import closing
-
-from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, TopicPartition
 
 from tests.support import harness, model
 from tests.support.commands import Commands
-from thalweg.broker.interface import Records
+from tests.support.interrupted_run import PARTITIONS, left_after_compaction, run_interrupted
 from thalweg.dsl import Topic
 
 APP = """
@@ -34,30 +30,6 @@ MODELS = {
     "sliding": lambda rows: model.sliding(rows, 25),
     "session": lambda rows: model.sessions(rows, 6),
 }
-PARTITIONS = 3
-
-
-def produce(thalweg, topic, sent):
-    for partition in range(PARTITIONS):
-        own = [record for record in sent if record.partition == partition]
-        values = [str(record.value).encode() for record in own]
-        thalweg.produce(topic.name, Records([b"key"] * len(own), values, [record.time for record in own]), partition)
-
-
-def left_after_compaction(address, topic):
-    """How many keys of a changelog end in a value and not a tombstone."""
-    latest, ended = {}, set()
-    with closing(Consumer({"bootstrap.servers": address, "group.id": topic, "enable.partition.eof": True})) as consumer:
-        consumer.assign([TopicPartition(topic, partition, OFFSET_BEGINNING) for partition in range(PARTITIONS)])
-        while len(ended) < PARTITIONS:
-            message = consumer.poll(60)
-            if message.error():
-                assert message.error().code() == KafkaError._PARTITION_EOF
-                ended.add(message.partition())
-            else:
-                latest[message.partition(), message.key()] = message.value()
-    assert latest
-    return sum(value is not None for value in latest.values())
 
 
 def test_windows_equal_the_model_and_leave_their_changelogs(tmp_path, kafka, unique):
@@ -68,15 +40,7 @@ def test_windows_equal_the_model_and_leave_their_changelogs(tmp_path, kafka, uni
     rows = model.rekeyed(model.read(sent, topic, 15), lambda value: str(value % 7))
 
     with Commands(tmp_path, kafka.address) as thalweg:
-        thalweg("topics", "windows:app", "--create", "--partitions", PARTITIONS)
-        produce(thalweg, topic, sent[:900])
-        instance = thalweg.instance("windows:app", "state")
-        thalweg.wait_until("the first results", lambda: thalweg.tail("windows:app", f"{name}-session"))
-        produce(thalweg, topic, sent[900:])
-        instance.kill()
-        shutil.rmtree(tmp_path / "state")
-        thalweg.wait_until("the group to empty", lambda: not thalweg.shares(name))
-        thalweg.drain("windows:app")
+        run_interrupted(thalweg, "windows:app", name, sent, "session")
 
         for kind, expect in MODELS.items():
             records = thalweg.tail("windows:app", f"{name}-{kind}")
