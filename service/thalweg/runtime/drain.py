@@ -6,6 +6,7 @@ from typing import Final
 
 from thalweg.broker.interface import Partition
 from thalweg.core.errors import RefusedError, ThalwegError
+from thalweg.operators.plan import Plan
 from thalweg.runtime.manifest import set_phase
 from thalweg.runtime.worker import Worker
 
@@ -14,17 +15,21 @@ log = logging.getLogger("thalweg")
 _ALONE_WITHIN: Final = 15.0
 
 
+def refuse_loops(plan: Plan) -> None:
+    if loops := sorted(plan.outputs.keys() & {source.topic for source in plan.sources.values()}):
+        raise RefusedError(
+            f"the app reads {loops[0]!r}, which it also writes, so a drain would end that input before the last "
+            "results were in it. Pass them on directly or through group_by, or make two apps"
+        )
+
+
 class Drain:
     """Call `advance` after each turn of the worker, until it says that all is done."""
 
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
         layout = worker.layout
-        if loops := sorted(layout.plan.outputs.keys() & {source.topic for source in layout.plan.sources.values()}):
-            raise RefusedError(
-                f"the app reads {loops[0]!r}, which it also writes, so a drain would end that input before the last "
-                "results were in it. Pass them on directly or through group_by, or make two apps"
-            )
+        refuse_loops(layout.plan)
         partitions = [
             Partition(source.topic, number)
             for step, source in layout.plan.sources.items()

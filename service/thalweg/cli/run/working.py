@@ -9,7 +9,7 @@ from thalweg.broker.interface import Broker
 from thalweg.cli.progress import progress_bar
 from thalweg.cli.run.job import Job
 from thalweg.operators.plan import Plan
-from thalweg.runtime.drain import Drain
+from thalweg.runtime.drain import Drain, refuse_loops
 from thalweg.runtime.process import started_worker
 from thalweg.runtime.worker import Worker
 
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 def work(plan: Plan, job: Job, broker: Broker, handle: LocalHandle | None, *, show_progress: bool) -> None:
     """Returns when the worker is stopped, or has drained. With no `handle`, no report is ever made."""
+    if job.settings.drain:
+        refuse_loops(plan)  # Before anything is created.
     with started_worker(plan, job.settings, broker, job.connection.registry(), job.directory(plan.app)) as worker:
         reporter = handle.watch(worker) if handle else None
 
