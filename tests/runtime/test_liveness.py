@@ -6,7 +6,7 @@ from operator import itemgetter
 import pytest
 
 from tests.runtime.rig import CHANGELOG, IN, OUT, Rig, summing
-from thalweg.broker.interface import Partition
+from thalweg.broker.interface import Partition, Records
 from thalweg.broker.memory.reader import MemoryReader
 from thalweg.core.errors import ThalwegError
 from thalweg.dsl import Processor, Topology, Tumbling, seconds
@@ -205,13 +205,31 @@ def test_a_partition_that_fetches_pass_over_gets_its_turn(monkeypatch):
     monkeypatch.setattr(intake, "BATCH_ROWS", 10)
     seen, app = [], Topology("app")
     app.stream(IN).peek(lambda number: seen.append(number) or rig.clock.advance(1))
-    rig = Rig(app, partitions=2)
-    rig.send("first", *[0] * 6000, partition=0)
-    rig.send("second", *[1] * 10, partition=1)
+    rig = Rig(app, partitions=3)
+    for partition, count in enumerate([5000, 5000, 10]):
+        rig.send("k", *[partition] * count, partition=partition)
     rig.start()
-    rig.run(10)
-    assert len(seen) == 6010
-    assert seen.index(1) < 3000
+    rig.run(15)
+    assert len(seen) == 10_010
+    assert seen.index(2) < 4000
+
+
+def test_a_partition_behind_an_open_transaction_lets_no_source_run_ahead_in_time(monkeypatch):
+    monkeypatch.setattr(intake, "BATCH_ROWS", 10)
+    seen, app = [], Topology("app")
+    numbers = app.stream(IN, event_time=lambda number: number, idle_after=None)
+    numbers = numbers.peek(lambda number: seen.append(number) or rig.clock.advance(10))
+    numbers.window(Tumbling(seconds(1))).count(name="count")
+    rig = Rig(app, partitions=3)
+    rig.send("behind", *range(5000), partition=0)
+    rig.send("ahead", *range(10**8, 10**8 + 5000), partition=1)
+    upstream = rig.broker.writer(2**20, "upstream", 60.0)
+    upstream.begin()
+    upstream.send("in", Records([b"k"], [b"1"], [rig.clock.now()]), 2)
+    rig.start()
+    rig.run(20)
+    assert len(seen) > 1500
+    assert sum(number >= 10**8 for number in seen) < 200
 
 
 def test_a_source_far_ahead_in_time_waits_for_those_behind():

@@ -129,6 +129,8 @@ def test_a_restore_that_a_transaction_holds_up_for_too_long_says_so(leave_open, 
     assert trouble.startswith("slots [0] cannot be restored: a transaction is still open")
     assert "find-hanging" in trouble
     assert caplog.messages.count(trouble) == 1
+    rig.run(150)  # By now the restore has begun again.
+    assert worker.troubles.current == [trouble]
     stranger.abort()
     rig.run(5)
     assert (list(worker.slots), worker.troubles.current) == ([0], [])

@@ -8,6 +8,7 @@ from thalweg.core.clock import Clock
 from thalweg.operators.operator import BATCH_ROWS
 from thalweg.operators.plan import Plan, Step
 from thalweg.runtime.inputs import Input, SourceInput
+from thalweg.runtime.turns import Turns
 
 _FETCH_WHILE_BUSY: Final = 0.1
 _SLOW_AFTER: Final = 1.0
@@ -28,9 +29,8 @@ class Intake:
         self._busy_since: dict[Partition, float] = {}
         self._slow: set[Partition] = set()
         self._ahead: set[Partition] = set()
-        self._yielding: set[Partition] = set()
+        self._turns = Turns()
         self._delivered: set[Partition] = set()
-        self._had_waiting: set[Partition] = set()
         self._fetched_at = self._aligned_at = clock.elapsed()
         self._lowest: dict[frozenset[Step], int] = {}
         meetings = {frozenset(plan.time_sources[step]) for step in plan.steps if step.stores}
@@ -43,7 +43,7 @@ class Intake:
         gone = {entry.partition for entry in inputs}
         if gone & self._assigned:
             self._reader.unassign(gone & self._assigned)
-        for partitions in (self._assigned, self._slow, self._ahead, self._yielding, self._delivered):
+        for partitions in (self._assigned, self._slow, self._ahead, self._turns.yielding, self._delivered):
             partitions -= gone
         for partition in gone:
             self._busy_since.pop(partition, None)
@@ -55,8 +55,9 @@ class Intake:
         busy = [entry for entry in self.inputs.values() if entry.pending]
         self._note_slow(busy, now)
         if now - self._aligned_at >= _ALIGN_EVERY:
-            self._take_turns()
             self._align()
+            waiting = set() if self.caught_up else {each for each in self._assigned if self.lag(self.inputs[each])}
+            self._turns.review(waiting, self._delivered, now)
             self._aligned_at, self._delivered = now, set()
         self._park_and_unpark()
         if busy:
@@ -94,11 +95,12 @@ class Intake:
         if count < BATCH_ROWS:
             self.pass_markers()
         # A short read alone may only mean that the next fetch is on its way.
-        parked = self._slow or self._ahead or self._yielding
+        parked = self._ahead or self._turns.yielding or any(self.inputs[each].halt is None for each in self._slow)
         self.caught_up = count < BATCH_ROWS and not parked and not (wait == 0 and self._far_behind())
-        if not fetched and wait:
+        if wait and count < BATCH_ROWS and self._turns.yielding:
+            self._turns.end(self._clock.elapsed(), in_vain=not fetched)
+        elif wait and not fetched:
             self._ahead.clear()
-            self._yielding.clear()
         return bool(fetched)
 
     def _far_behind(self) -> bool:
@@ -115,7 +117,7 @@ class Intake:
 
     def _park_and_unpark(self) -> None:
         wanted = {partition for partition, entry in self.inputs.items() if not entry.held}
-        wanted -= self._slow | self._ahead | self._yielding
+        wanted -= self._slow | self._ahead | self._turns.yielding
         if wanted != self._assigned:
             if parked := self._assigned - wanted:
                 self._reader.unassign(parked)
@@ -123,26 +125,17 @@ class Intake:
                 self._reader.assign({partition: self.inputs[partition].fetch_from for partition in added})
             self._assigned = wanted
 
-    def _take_turns(self) -> None:
-        """If a partition has had messages waiting and got none of them, parks those with a backlog that were served.
-
-        A broker fills each fetch in the order asked, and with a full queue librdkafka can keep asking in one order.
-        """
-        waiting = {partition for partition in self._assigned if self.lag(self.inputs[partition])}
-        starved = (waiting & self._had_waiting) - self._delivered
-        self._yielding = waiting & self._delivered if starved and not self.caught_up else set()
-        self._had_waiting = waiting - self._yielding
-
     def _align(self) -> None:
         """Among sources that meet in a step and have a backlog, parks those that are far ahead in time.
 
         That keeps the open windows few. Repartition inputs are never parked for time: two workers would deadlock.
         """
+        parked = self._ahead | self._turns.yielding
         behind = [
             entry
             for partition, entry in self.inputs.items()
             if isinstance(entry, SourceInput)
-            and (partition in self._ahead or (partition in self._delivered and (self.lag(entry) or 0) > BATCH_ROWS))
+            and (partition in parked or (partition in self._delivered and (self.lag(entry) or 0) > BATCH_ROWS))
         ]
         self._ahead = set()
         for sources in self._meetings:

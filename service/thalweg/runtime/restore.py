@@ -57,7 +57,7 @@ class Restorer:
     ) -> None:
         self.restores: dict[int, Restore] = {}
         self.moved_at = 0.0
-        """When a restore last began or got further."""
+        """When a restore last began, applied a record or ended. Trying again is none of these."""
         self._broker = broker
         self._disks = disks
         self._layout = layout
@@ -66,7 +66,8 @@ class Restorer:
         self._logs = LogReader(broker.reader(buffer_bytes), clock)
 
     def start(self, number: int, *, fresh: bool) -> Restore:
-        earlier, self.moved_at = self.cancel(number), self._clock.elapsed()
+        if (earlier := self.cancel(number)) is None:
+            self.moved_at = self._clock.elapsed()
         self.restores[number] = Restore(number, self._clock.elapsed(), fresh or bool(earlier and earlier.fresh))
         return self.restores[number]
 
@@ -77,6 +78,7 @@ class Restorer:
     def advance(self, wait: float) -> tuple[list[Restored], bool]:
         """Gives the slots that are now ready, and whether any got further."""
         ready, moved, began = [], self._begin(), self._clock.elapsed()
+        applied = self._stats.restored_records
         try:
             self._logs.fetch(0.0 if moved else wait)
         except OutOfRangeError as error:
@@ -98,9 +100,9 @@ class Restorer:
                     restore.total,
                     self._clock.elapsed() - restore.began,
                 )
-        if moved := moved or bool(ready):
+        if ready or self._stats.restored_records > applied:
             self.moved_at = self._clock.elapsed()
-        return ready, moved
+        return ready, moved or bool(ready)
 
     def close(self) -> None:
         self.restores.clear()
