@@ -2,6 +2,7 @@
 
 import argparse
 import shutil
+import signal
 import sys
 import tempfile
 import time
@@ -46,6 +47,8 @@ def main():
     parser.add_argument("--seed", type=int, default=1, help="chooses the records and the faults, but not their timing")
     parser.add_argument("--rate", type=int, default=200, help="records a second")
     given = parser.parse_args()
+    # The instances run in sessions of their own, so they end only if this process unwinds.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     folder = Path(tempfile.mkdtemp(prefix="thalweg-soak-"))
     print(f"The instances' logs are in {folder}, which is kept if the soak fails.", flush=True)
     if wrong := soak(folder, given.minutes, given.seed, given.rate):
