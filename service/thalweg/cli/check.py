@@ -30,7 +30,7 @@ accept_change_option: Final = click.option(
 def command(app: Topology, connection: Connection, accept_change: tuple[str, ...]) -> None:
     """Says whether this code can take over the app's state.
 
-    It changes nothing, and may run beside the app. It exits with 2 where `thalweg run` would refuse to start.
+    It changes nothing, and may run beside the app. It exits with 2 if the state cannot be taken over.
     """
     plan = plan_of(app)
     with connection.broker(plan.app) as broker:
