@@ -1,6 +1,5 @@
 """One worker as the whole of a process: its disk, its signals and its loop."""
 
-import gc
 import logging
 import signal
 from collections.abc import Callable, Iterator
@@ -46,7 +45,6 @@ def started_worker(
         disks = RocksDisks(directory, Budget.of(settings.memory).disks, _open_files(layout.slots))
         worker = Worker(layout, settings, broker, disks, clock, settings.instance_id or identity, registry)
         stack.enter_context(_on_signals(worker.stop))
-        _tune_collector()
         log.info("running %r, %s, with %d slots and state in %s", plan.app, settings.guarantee, layout.slots, directory)
         try:
             yield worker
@@ -74,12 +72,6 @@ def _on_signals(stop: Callable[[], None]) -> Iterator[None]:
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
-
-
-def _tune_collector() -> None:
-    """At Python's default thresholds, the collector spends up to half the time walking the cache."""
-    gc.freeze()
-    gc.set_threshold(50_000, 20, 100)
 
 
 def _open_files(slots: int) -> int:

@@ -79,6 +79,7 @@ class Worker:
         self.owned: set[int] = set()
         self.slots: dict[int, Slot] = {}
         """Those of the owned slots that are restored."""
+        self.dropped_slots = 0
         self.stats = Stats()
         self.queries = Queries(clock)
         self.troubles = Troubles(clock, settings)
@@ -303,6 +304,7 @@ class Worker:
     def _drop(self, numbers: Iterable[int]) -> None:
         for number in numbers:
             if slot := self.slots.pop(number, None):
+                self.dropped_slots += 1
                 self.intake.remove(slot.inputs)
                 self._outbox.forget_slot(number)
 

@@ -9,6 +9,7 @@ from thalweg.broker.interface import Broker
 from thalweg.cli.progress import progress_bar
 from thalweg.cli.run.job import Job
 from thalweg.operators.plan import Plan
+from thalweg.runtime.collector import Collector
 from thalweg.runtime.drain import Drain, refuse_loops
 from thalweg.runtime.process import started_worker
 from thalweg.runtime.worker import Worker
@@ -23,9 +24,11 @@ def work(plan: Plan, job: Job, broker: Broker, handle: LocalHandle | None, *, sh
         refuse_loops(plan)  # Before anything is created.
     with started_worker(plan, job.settings, broker, job.connection.registry(), job.directory(plan.app)) as worker:
         reporter = handle.watch(worker) if handle else None
+        collector = Collector(worker)
 
         def turn() -> None:
             worker.turn()
+            collector.after_turn()
             if reporter:
                 reporter.after_turn()
 
