@@ -15,7 +15,7 @@ pytestmark = [pytest.mark.broker, pytest.mark.cluster, pytest.mark.timeout(900)]
 def test_three_brokers_that_are_killed_in_turn_lose_and_repeat_nothing(tmp_path):
     """Whichever leads a partition or coordinates the group or a transaction, it dies once."""
     with (
-        MortalKafka(nodes=3) as kafka,
+        MortalKafka(nodes=3, separate_controller=False) as kafka,
         LedgerRig(tmp_path, kafka.address) as ledger,
     ):
         instances = [ledger.run(host, "--replication-factor", 3, *transactions(20)) for host in "ab"]

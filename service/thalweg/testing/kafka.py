@@ -34,6 +34,7 @@ QUICK_PROPERTIES: Final = {
     "broker.heartbeat.interval.ms": "500",
     "broker.session.timeout.ms": "6000",
 }
+_FENCED_WITHIN: Final = int(QUICK_PROPERTIES["broker.session.timeout.ms"]) / 1000 + 1
 
 
 class RunningBroker(Protocol):
@@ -86,7 +87,8 @@ class LocalKafka:
 
     `properties` are added to each broker's own. With several `nodes`, topics have up to three replicas by default.
     `listeners` maps the names of further listeners to their security protocols; see `address_of`.
-    `release` chooses another Kafka 4, such as the one that your cluster runs.
+    `release` chooses another Kafka 4, such as the one that your cluster runs. A `separate_controller` is one more
+    process, which `kill` and `restart` leave alone; otherwise each node is a controller too.
     """
 
     def __init__(
@@ -96,15 +98,18 @@ class LocalKafka:
         nodes: int = 1,
         listeners: Mapping[str, str] | None = None,
         release: str = KAFKA_VERSION,
+        separate_controller: bool = False,
     ) -> None:
         if nodes < 1:
             raise ValueError("a cluster needs at least one node")
         self._extra = dict(properties or {})
         self._size = nodes
         self._release = release
+        self._separate_controller = separate_controller
         self._protocols = {"PLAINTEXT": "PLAINTEXT", "CONTROLLER": "PLAINTEXT", **(listeners or {})}
         self._ports: dict[str, list[int]] = {}
         self._nodes: list[Node] = []
+        self._fenced_at = 0.0
         self._cleanup = ExitStack()
 
     @property
@@ -137,6 +142,11 @@ class LocalKafka:
         with ExitStack() as cleanup:
             directory = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="thalweg-kafka-")))
             cleanup.callback(self._nodes.clear)
+            if self._separate_controller:
+                controller = Node(directory / "controller", jars, self._controller_properties())
+                cleanup.callback(controller.kill)
+                controller.format(cluster_id)
+                controller.start()
             for index in range(self._size):
                 node = Node(directory / str(index), jars, self._properties(index))
                 cleanup.callback(node.kill)
@@ -152,14 +162,19 @@ class LocalKafka:
     def kill(self, node: int | None = None) -> None:
         """Ends a node, or all of them, with SIGKILL. Nodes are numbered from 0, which is also their broker id."""
         for index in self._chosen(node):
+            if self._nodes[index].pid is not None:
+                self._fenced_at = time.monotonic() + _FENCED_WITHIN
             self._nodes[index].kill()
 
     def restart(self, node: int | None = None) -> None:
         """Starts a node, or all, on the same data and ports. Waits until they serve, if enough run for a quorum."""
         self.kill(node)
+        if self._separate_controller:
+            # Until the controller has given it up, a node would come back as the leader that it was.
+            time.sleep(max(0.0, self._fenced_at - time.monotonic()))
         for index in self._chosen(node):
             self._nodes[index].start()
-        if len(self.pids) > self._size // 2:
+        if self._separate_controller or len(self.pids) > self._size // 2:
             for index in self._chosen(node):
                 self._wait_until_serving(index)
 
@@ -175,10 +190,13 @@ class LocalKafka:
 
     def _properties(self, index: int) -> dict[str, str]:
         listeners = {name: f"{name}://127.0.0.1:{ports[index]}" for name, ports in self._ports.items()}
-        voters = (f"{node}@127.0.0.1:{port}" for node, port in enumerate(self._ports["CONTROLLER"]))
+        voters = [f"{node}@127.0.0.1:{port}" for node, port in enumerate(self._ports["CONTROLLER"])]
+        if self._separate_controller:
+            del listeners["CONTROLLER"]
+            voters = [f"{self._size}@127.0.0.1:{self._ports['CONTROLLER'][0]}"]
         replicas, in_sync = str(min(self._size, 3)), str(2 if self._size >= 3 else 1)
         return {
-            "process.roles": "broker,controller",
+            "process.roles": "broker" if self._separate_controller else "broker,controller",
             "node.id": str(index),
             "controller.quorum.voters": ",".join(voters),
             "controller.listener.names": "CONTROLLER",
@@ -195,6 +213,11 @@ class LocalKafka:
             **QUICK_PROPERTIES,
             **self._extra,
         }
+
+    def _controller_properties(self) -> dict[str, str]:
+        listener = f"CONTROLLER://127.0.0.1:{self._ports['CONTROLLER'][0]}"
+        shared = {name: value for name, value in self._properties(0).items() if name != "advertised.listeners"}
+        return shared | {"process.roles": "controller", "node.id": str(self._size), "listeners": listener}
 
     def _wait_until_serving(self, index: int) -> None:
         from thalweg.broker.kafka import KafkaBroker
