@@ -134,7 +134,9 @@ def test_describe_puts_joined_sources_in_one_stage_and_marks_what_is_outside_the
 
 
 @pytest.mark.parametrize(
-    ("at", "words"), [(1_709_283_600, "seconds"), (-1, "before 1970"), (int(time.time() + 86_400) * 1000, "future")]
+    ("at", "words"),
+    [(1_709_283_600, "seconds"), (-1, "before 1970"), (int(time.time() + 86_400) * 1000, "future")],
+    ids=["seconds", "negative", "tomorrow"],
 )
 def test_send_refuses_a_time_that_would_stop_the_app(at, words):
     result = run("send", SHOP, "clicks", "--dry-run", input=f"product,at\ntea,{at}\n")

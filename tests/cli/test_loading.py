@@ -57,14 +57,14 @@ SAVED = {
     "joined files": CSV.replace("007", "\ufeffuser,product_name,at\n007"),
     "iso times": CSV.replace(str(NINE + 1000), "2024-03-01 10:00:01+01:00").replace(str(NINE), "2024-03-01T09:00Z"),
     "whole floats": CSV.replace("000\n", "000.0\n"),
-    "gzip": gzip.compress(CSV.encode()),
+    "gzip": gzip.compress(CSV.encode(), mtime=0),
     "json lines": LINES,
     "json lines from windows": "\ufeff" + LINES.replace("\n", "\r\n\r\n"),
     "json array": json.dumps(ROWS),
     "indented array": json.dumps(ROWS, indent=2),
     "indented objects": "\n".join(json.dumps(row, indent=2) for row in ROWS),
     "camel case": LINES.replace("product_name", "productName"),
-    "gzipped json": gzip.compress(LINES.encode()),
+    "gzipped json": gzip.compress(LINES.encode(), mtime=0),
 }
 
 
@@ -167,7 +167,7 @@ def test_a_file_keeps_to_one_decimal_mark():
         (LINES + '{"product_name": "tea", "at": 1e999999999}', "line 3, column 31", "whole number"),
         (LINES + "null", "line 3, column 1", "got `null`"),
         (json.dumps(ROWS)[:-1], "line 1", "not closed"),
-        (gzip.compress(CSV.encode())[:-9], "it cannot be read", "cut short"),
+        (gzip.compress(CSV.encode(), mtime=0)[:-9], "it cannot be read", "cut short"),
         (b"PK\x03\x04....", "line 1", "save it as CSV"),
     ],
 )
