@@ -117,7 +117,7 @@ class TroubledDriver(Driver):
         worker = super()._worker()
         if is_new:
             worker._checkpoints.cache_bytes = self._rng.choice([1, 4000, 10**8, 10**8])
-            object.__setattr__(worker._services, "stride", lambda: _RandomStride(self._rng))
+            object.__setattr__(worker._services, "stride", lambda *_: _RandomStride(self._rng))
         return worker
 
 

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Final
 
-from thalweg.operators.operator import BATCH_ROWS
 from thalweg.runtime.settings import MIB
 from thalweg.state.store import Store
 
@@ -35,8 +34,9 @@ class Stride:
     It starts small, also after every abort: a stride that once outlasted the transaction must not do so again.
     """
 
-    def __init__(self, least: int, seconds: float, state_bytes: int) -> None:
+    def __init__(self, least: int, most: int, seconds: float, state_bytes: int) -> None:
         self.rows = self._least = least
+        self._most = max(most, least)
         self._seconds = seconds
         self._state_bytes = state_bytes
 
@@ -47,7 +47,7 @@ class Stride:
             self.rows = max(self._least, int(rows / load))
         elif rows >= self.rows and load < 1 / 2:
             growth = 4 if load < 1 / 8 else 2
-            self.rows = min(self.rows * growth, max(BATCH_ROWS, self._least))
+            self.rows = min(self.rows * growth, self._most)
 
 
 def cache_is_full(stores: Sequence[Store[Any]], limit: int) -> bool:

@@ -12,7 +12,7 @@ from thalweg.core.codec import Codec, Registry
 from thalweg.core.errors import BadRecordError, RecordError, ThalwegError
 from thalweg.core.verify import verified
 from thalweg.operators.in_order import Follower, InOrder
-from thalweg.operators.operator import LATE, MAIN, Operator, RowError
+from thalweg.operators.operator import BATCH_ROWS, LATE, MAIN, Operator, RowError
 from thalweg.operators.plan import Shuffle, Source, Step
 from thalweg.operators.process import Process
 from thalweg.runtime.inputs import Input, Taken
@@ -46,7 +46,8 @@ class Graph:
         """Shuffles that must not hear this slot's watermark yet."""
         self.nodes: dict[Step, Node] = {}
         self._senders: list[tuple[Step, Node]] = []
-        self._stride = services.stride()
+        # Shorter than an input's: what time releases can turn slow at once, as when timers follow cheap rows.
+        self._stride = services.stride(BATCH_ROWS // 2)
         for step in services.layout.plan.steps:
             self._add(step, inputs.get(step), saved.get(step.name or ""))
         self._operating = [node for node in self.nodes.values() if node.operator]

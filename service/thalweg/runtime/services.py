@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from thalweg.core.clock import Clock
 from thalweg.core.codec import Registry
+from thalweg.operators.operator import BATCH_ROWS
 from thalweg.runtime.budget import Budget, Stride
 from thalweg.runtime.event_loop import EventLoop
 from thalweg.runtime.global_tables import GlobalTables
@@ -25,8 +26,8 @@ class Services:
     event_loop: EventLoop
     budget: Budget
 
-    def stride(self) -> Stride:
+    def stride(self, most: int = BATCH_ROWS) -> Stride:
         waiting = [step.concurrency for step in self.layout.plan.steps if step.longest_wait is not None]
         state_bytes = self.budget.cache // 6
         # Calls overlap only within a batch, so a plan that waits on them gets longer and never fewer rows.
-        return Stride(max(waiting), 1.0, state_bytes) if waiting else Stride(1, 0.08, state_bytes)
+        return Stride(max(waiting), most, 1.0, state_bytes) if waiting else Stride(1, most, 0.08, state_bytes)
