@@ -5,10 +5,10 @@ import signal
 from contextlib import closing
 
 import pytest
-from confluent_kafka import murmur2
 
 from tests.faults.rig import FLAWLESS, GRACE, WIRED_APP, LedgerRig, transactions
 from thalweg.broker.interface import Records
+from thalweg.broker.partitioner import partition_for
 from thalweg.state.rocks import RocksDisks
 from thalweg.state.stores import changelog_key
 
@@ -120,7 +120,7 @@ def test_a_restore_waits_for_what_lies_behind_an_open_transaction_and_can_be_sto
 
 def test_a_restore_that_outlasts_every_time_out_says_why_while_other_slots_commit(tally):
     tally.create(["in", "out"], 2)
-    held, free = (next(key for key in "abcdef" if murmur2(key.encode(), 2) == slot) for slot in (0, 1))
+    held, free = (next(key for key in "abcdef" if partition_for(key.encode(), 2) == slot) for slot in (0, 1))
     first = tally.run("tally", "a")
     tally.send([held, free])
     tally.results(2)
