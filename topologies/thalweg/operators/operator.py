@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Final, Generic, Protocol, TypeAlias, TypeVar
 
 from thalweg.core.batch import Batch
 from thalweg.core.codec import Codec, Registry
+from thalweg.operators.owners import KeyOwned, SlotWide
 from thalweg.state.store import KeyValueStore
 
 T = TypeVar("T")
@@ -31,11 +32,17 @@ class Section(Generic[T]):
     number: int
     """From 0 to 255. It is stored, as the second byte of each changelog key."""
     codec: Codec[T]
-    user_keys: Callable[[bytes, T], Iterable[bytes | None]] | None
-    """Finds the encoded user's keys in an entry's key and value. Most entries have one, and a run of timers has many.
+    owner: KeyOwned[T] | SlotWide[T]
+    """Says how the entries move to other slots. `owners.py` has the choices."""
 
-    It is `None` for a section that belongs to the slot as a whole, such as a cursor or a serial number.
-    """
+    def __post_init__(self) -> None:
+        if not isinstance(self.owner, KeyOwned | SlotWide):
+            raise TypeError(f"section {self.number} needs an owner from `owners.py`, or its entries cannot be moved")
+
+    @property
+    def user_keys(self) -> Callable[[bytes, T], Iterable[bytes | None]] | None:
+        """Finds the encoded user's keys in an entry's key and value. It is `None` if the entries are the slot's own."""
+        return self.owner.user_keys if isinstance(self.owner, KeyOwned) else None
 
 
 Sections: TypeAlias = Mapping[str, Sequence[Section[Any]]]

@@ -19,6 +19,7 @@ from thalweg.core.verify import check_size, checked_encoder
 from thalweg.operators.aggregators.aggregator import NO_SOURCE, NO_SPAN, Aggregator, Span
 from thalweg.operators.isolation import for_each_row
 from thalweg.operators.operator import Reads, Section
+from thalweg.operators.owners import HIGHEST
 from thalweg.operators.storage.codecs import INTEGER, RAW, Packed
 from thalweg.operators.storage.keys import SEQUENCE_SIZE, length_led_key, pack_key, pack_sequence, pack_time
 from thalweg.state.disk import after_prefix
@@ -70,7 +71,7 @@ class _Collect(Aggregator[int]):
 class CollectByTime(_Collect):
     """Lists a window's values by time, then by origin, then by encoded value, so that arrival order plays no part."""
 
-    sections = (Section(8, Packed[_Element](_Element), length_led_key), Section(9, INTEGER, None))
+    sections = (Section(8, Packed[_Element](_Element), length_led_key), Section(9, INTEGER, HIGHEST))
     _next = 0
 
     def open(self, stores: Sequence[KeyValueStore[Any]]) -> Self:

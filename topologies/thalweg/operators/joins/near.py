@@ -31,6 +31,7 @@ from thalweg.operators.operator import (
     Sections,
     StepContext,
 )
+from thalweg.operators.owners import KeyPart
 from thalweg.operators.storage.codecs import PRESENT, Packed
 from thalweg.operators.storage.keys import (
     TIME_SIZE,
@@ -60,7 +61,7 @@ _time_of: Final = itemgetter(TIME)
 
 _BUCKETS: Final = Section(0, Packed[Bucket](Bucket), length_led_key_after_time)
 _OVERFLOW_ROWS: Final = Section(1, Packed[Row](Row), length_led_key_after_time)
-_UNMATCHED: Final = Section(2, PRESENT, lambda entry, _: [entry[TIME_SIZE + 1 :]])
+_UNMATCHED: Final = Section(2, PRESENT, KeyPart(lambda entry: entry[TIME_SIZE + 1 :]))
 
 
 @dataclass(frozen=True)

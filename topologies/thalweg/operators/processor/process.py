@@ -23,6 +23,7 @@ from thalweg.core.time import END_OF_TIME, LATEST_TIME, NO_TIME, Time, epoch_mil
 from thalweg.core.verify import shown_key
 from thalweg.operators.nulls import drop_nulls
 from thalweg.operators.operator import BATCH_ROWS, Operator, OperatorSpec, Reads, Section, Sections, StepContext
+from thalweg.operators.owners import HIGHEST
 from thalweg.operators.processor.handles import open_state
 from thalweg.operators.processor.in_order import Follower, InOrder
 from thalweg.operators.processor.state import Collections, StateSpec, Values
@@ -37,7 +38,7 @@ MOST_STALLS: Final = 10_000
 MOST_TIMERS_AFTER_END: Final = 100
 
 _NO_HEADERS: Final[Headers] = MappingProxyType({})
-_HIGHEST_TIME: Final = Section(3, INTEGER, None)
+_HIGHEST_TIME: Final = Section(3, INTEGER, HIGHEST)
 
 
 @dataclass(frozen=True)

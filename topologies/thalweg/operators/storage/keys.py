@@ -4,7 +4,10 @@ A time or a sequence number takes 8 bytes, big-endian; a time is first shifted b
 first. A user's key that has something after it is led by its length in 4 bytes, so that no key is a prefix of another.
 """
 
+from operator import itemgetter
 from typing import Final
+
+from thalweg.operators.owners import KeyPart
 
 TIME_SIZE: Final = 8
 SEQUENCE_SIZE: Final = 8
@@ -41,24 +44,13 @@ def unpack_key(data: bytes, at: int = 0) -> tuple[bytes, int]:
     return data[start:end], end
 
 
-# These are the usual values of `Section.user_keys`.
+# These are the usual values of `Section.owner`.
 
-
-def whole_key(entry: bytes, value: object) -> list[bytes]:
-    """Finds the user's key where it is the whole of the entry's key."""
-    return [entry]
-
-
-def key_after_time(entry: bytes, value: object) -> list[bytes]:
-    """Finds the user's key where it is all that follows a packed time."""
-    return [entry[TIME_SIZE:]]
-
-
-def length_led_key(entry: bytes, value: object) -> list[bytes]:
-    """Finds the user's key where the entry's key begins with `pack_key` of it."""
-    return [unpack_key(entry)[0]]
-
-
-def length_led_key_after_time(entry: bytes, value: object) -> list[bytes]:
-    """Finds the user's key where `pack_key` of it follows a packed time."""
-    return [unpack_key(entry, TIME_SIZE)[0]]
+whole_key: Final = KeyPart(itemgetter(slice(None)))
+"""The user's key is the whole of the entry's key."""
+key_after_time: Final = KeyPart(itemgetter(slice(TIME_SIZE, None)))
+"""The user's key is all that follows a packed time."""
+length_led_key: Final = KeyPart(lambda entry: unpack_key(entry)[0])
+"""The entry's key begins with `pack_key` of the user's."""
+length_led_key_after_time: Final = KeyPart(lambda entry: unpack_key(entry, TIME_SIZE)[0])
+"""`pack_key` of the user's key follows a packed time."""

@@ -21,6 +21,7 @@ from typing import Any, Final
 from thalweg.core.batch import SourcePartition
 from thalweg.core.codec import Codec
 from thalweg.operators.operator import Reads, Section, StepContext
+from thalweg.operators.owners import NEXT_SERIAL, Numbered
 from thalweg.operators.storage.codecs import INTEGER, Packed
 from thalweg.operators.storage.keys import SEQUENCE_SIZE, pack_key, pack_sequence, pack_time
 from thalweg.operators.storage.portions import entries_that_fit, rows_that_fit
@@ -30,8 +31,8 @@ from thalweg.operators.storage.time_queue import TimeQueue
 _NO_ORIGIN: Final = b"\xff"
 _DIGEST_SIZE: Final = 8
 
-_WAITING: Final = Section(0, Packed[tuple[int, Row]](tuple[int, Row]), lambda _, entry: [entry[1][KEY]])
-_SERIAL: Final = Section(1, INTEGER, None)
+_WAITING: Final = Section(0, Packed[tuple[int, Row]](tuple[int, Row]), Numbered(lambda entry: entry[1][KEY]))
+_SERIAL: Final = Section(1, INTEGER, NEXT_SERIAL)
 SORTER_SECTIONS: Final = (_WAITING, _SERIAL)
 
 

@@ -23,6 +23,7 @@ from thalweg.core.time import NO_TIME
 from thalweg.core.values import Windowed
 from thalweg.operators.isolation import RowsFailedError
 from thalweg.operators.operator import BATCH_BYTES, Operator, Section, StepContext
+from thalweg.operators.owners import ALIKE
 from thalweg.operators.storage.codecs import RAW
 from thalweg.operators.storage.keys import TIME_SIZE, key_after_time, pack_time, unpack_time
 from thalweg.operators.storage.rows import rows_behind
@@ -52,7 +53,7 @@ class FixedWindowSpec(WindowSpec):
         return self.grid.end_after(watermark)
 
     def window_sections(self, accumulator: Codec[Any]) -> Sequence[Section[Any]]:
-        return Section(ACCUMULATORS, accumulator, key_after_time), Section(CURSOR, RAW, None)
+        return Section(ACCUMULATORS, accumulator, key_after_time), Section(CURSOR, RAW, ALIKE)
 
 
 class FixedWindows(WindowOperator):

@@ -2,16 +2,18 @@
 
 An item is a time, then the user's key. A store entry costs far more than an item, so each commit sorts the new items
 and stores them in runs: a MessagePack array of items in order, under the first of them. Runs may overlap, and an item
-that is in several counts once.
+that is in several counts once. A part of a run that a rescale has split is under an earlier time and a digest.
 """
 
 from collections.abc import Callable, Iterable
+from hashlib import blake2b
 from heapq import heappop, heappush
 from typing import Final
 
 from thalweg.operators.operator import Section
+from thalweg.operators.owners import Shared
 from thalweg.operators.storage.codecs import Packed
-from thalweg.operators.storage.keys import TIME_SIZE, pack_time, unpack_time
+from thalweg.operators.storage.keys import TIME_SIZE, pack_key, pack_time, unpack_time
 from thalweg.operators.storage.time_queue import TimeQueue
 from thalweg.state.store import KeyValueStore
 
@@ -19,7 +21,14 @@ from thalweg.state.store import KeyValueStore
 _RUN_ITEMS: Final = 64
 _RUN_BYTES: Final = 4096
 
-TIMERS: Final = Section(2, Packed[list[bytes]](list[bytes]), lambda _, run: [item[TIME_SIZE:] for item in run])
+
+def _name_of_part(name: bytes, part: list[bytes]) -> bytes:
+    # Its first item would not do, since a part of another run may begin with the same.
+    digest = blake2b(b"".join(map(pack_key, [name, *part])), digest_size=16).digest()
+    return pack_time(unpack_time(part[0]) - 1) + digest
+
+
+TIMERS: Final = Section(2, Packed[list[bytes]](list[bytes]), Shared(lambda item: item[TIME_SIZE:], _name_of_part))
 
 
 class TimerQueue:
