@@ -4,7 +4,7 @@ Every `Section` names one of the owners here. Choose by where the user's key is:
 
 - In the entry's key: a `KeyPart`. `storage/keys.py` has the usual ones.
 - In the value, under a key that ends with a serial number of the slot's: `Numbered`, beside a `NEXT_SERIAL` section.
-- Several in one entry: `Shared`.
+- Several in one entry: `ItemLists`.
 - Nowhere, as the entry is the slot's own: a `SlotWide`.
 
 State moves only at a clean cut, when every step has emitted all that its watermark had passed. Slots whose watermarks
@@ -28,7 +28,7 @@ class UnmovableError(Exception):
     """Says why some entries cannot be moved exactly."""
 
 
-class Move(NamedTuple):
+class Routing(NamedTuple):
     """How the entries of one old slot are dealt out."""
 
     place: Callable[[Sequence[bytes | None]], list[int]]
@@ -55,7 +55,7 @@ class KeyOwned(ABC, Generic[T]):
         """Returns the encoded user's keys in an entry."""
 
     @abstractmethod
-    def deal(self, keys: Sequence[bytes], values: Sequence[bytes], codec: Codec[T], move: Move) -> Dealt:
+    def deal(self, keys: Sequence[bytes], values: Sequence[bytes], codec: Codec[T], routing: Routing) -> Dealt:
         """Returns what the new slots hold in place of these entries. No two entries may end up under one key."""
 
 
@@ -68,8 +68,8 @@ class KeyPart(KeyOwned[Any]):
     def user_keys(self, key: bytes, value: object) -> list[bytes]:
         return [self.find(key)]
 
-    def deal(self, keys: Sequence[bytes], values: Sequence[bytes], codec: Codec[Any], move: Move) -> Dealt:
-        return Dealt(move.place(list(map(self.find, keys))), keys, values)
+    def deal(self, keys: Sequence[bytes], values: Sequence[bytes], codec: Codec[Any], routing: Routing) -> Dealt:
+        return Dealt(routing.place(list(map(self.find, keys))), keys, values)
 
 
 @dataclass(frozen=True)
@@ -84,15 +84,17 @@ class Numbered(KeyOwned[T]):
     def user_keys(self, key: bytes, value: T) -> list[bytes | None]:
         return [self.find(value)]
 
-    def deal(self, keys: Sequence[bytes], values: Sequence[bytes], codec: Codec[T], move: Move) -> Dealt:
-        if move.parents > 1:
-            serials = (_interleaved(int.from_bytes(key[-_SERIAL_SIZE:]), move.parents) + move.rank for key in keys)
+    def deal(self, keys: Sequence[bytes], values: Sequence[bytes], codec: Codec[T], routing: Routing) -> Dealt:
+        if routing.parents > 1:
+            serials = (
+                _interleaved(int.from_bytes(key[-_SERIAL_SIZE:]), routing.parents) + routing.rank for key in keys
+            )
             keys = [key[:-_SERIAL_SIZE] + new.to_bytes(_SERIAL_SIZE) for key, new in zip(keys, serials, strict=True)]
-        return Dealt(move.place([self.find(codec.decode(value)) for value in values]), keys, values)
+        return Dealt(routing.place([self.find(codec.decode(value)) for value in values]), keys, values)
 
 
 @dataclass(frozen=True)
-class Shared(KeyOwned[list[T]]):
+class ItemLists(KeyOwned[list[T]]):
     """An entry is a list of items, and `find` takes the user's key from each.
 
     If they go to several slots, `name` gives each part a key, from the old one and the part. No other entry of any slot
@@ -105,11 +107,11 @@ class Shared(KeyOwned[list[T]]):
     def user_keys(self, key: bytes, value: list[T]) -> list[bytes]:
         return list(map(self.find, value))
 
-    def deal(self, keys: Sequence[bytes], values: Sequence[bytes], codec: Codec[list[T]], move: Move) -> Dealt:
+    def deal(self, keys: Sequence[bytes], values: Sequence[bytes], codec: Codec[list[T]], routing: Routing) -> Dealt:
         slots, names, encoded = [], [], []
         for key, items in zip(keys, map(codec.decode, values), strict=True):
             parts: dict[int, list[T]] = {}
-            for slot, item in zip(move.place(self.user_keys(key, items)), items, strict=True):
+            for slot, item in zip(routing.place(self.user_keys(key, items)), items, strict=True):
                 parts.setdefault(slot, []).append(item)
             for slot, part in parts.items():
                 slots.append(slot)

@@ -11,7 +11,7 @@ from heapq import heappop, heappush
 from typing import Final
 
 from thalweg.operators.operator import Section
-from thalweg.operators.owners import Shared
+from thalweg.operators.owners import ItemLists
 from thalweg.operators.storage.codecs import Packed
 from thalweg.operators.storage.keys import TIME_SIZE, pack_key, pack_time, unpack_time
 from thalweg.operators.storage.time_queue import TimeQueue
@@ -28,7 +28,7 @@ def _name_of_part(name: bytes, part: list[bytes]) -> bytes:
     return pack_time(unpack_time(part[0]) - 1) + digest
 
 
-TIMERS: Final = Section(2, Packed[list[bytes]](list[bytes]), Shared(lambda item: item[TIME_SIZE:], _name_of_part))
+TIMERS: Final = Section(2, Packed[list[bytes]](list[bytes]), ItemLists(lambda item: item[TIME_SIZE:], _name_of_part))
 
 
 class TimerQueue:
