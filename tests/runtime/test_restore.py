@@ -9,7 +9,6 @@ from thalweg.core.errors import FormatError
 from thalweg.core.time import HOUR
 from thalweg.dsl import Topic, Topology
 from thalweg.runtime.deployment.reset import forget
-from thalweg.runtime.deployment.topics import slots_topic
 from thalweg.runtime.formats import topic_io
 from thalweg.state.memory import MemoryDisks
 from thalweg.state.rocks import RocksDisks
@@ -111,7 +110,7 @@ def test_a_restore_waits_behind_an_open_transaction_while_other_slots_commit():
 
 
 def pending_offsets(rig, timeout):
-    member = rig.broker.join(GroupConfig("app", slots_topic("app"), "stranger", 45.0, 300.0, None), Events())
+    member = rig.broker.join(GroupConfig("app", "app.slots", "stranger", 45.0, 300.0, None), Events())
     rig.clock.advance(100)
     member.poll()
     stranger = rig.broker.writer(2**20, "stranger", timeout)

@@ -56,8 +56,8 @@ def test_a_damaged_record_is_named_with_its_place_and_a_remedy(stored, topic, de
 
 
 def test_a_later_version_is_told_from_damage():
-    with pytest.raises(FormatError, match=r"format version 2.*Upgrade thalweg"):
-        PROGRESS.decode(b"\x02\x80", "that place")
+    with pytest.raises(FormatError, match=r"format version 3.*Upgrade thalweg"):
+        PROGRESS.decode(b"\x03\x80", "that place")
 
 
 def test_a_damaged_note_on_disk_means_a_rebuild():

@@ -53,7 +53,7 @@ def command(
             click.echo(f"{'Problem' if stops_app else 'Warning'}: {text}.", err=True)
         if strict and any(each.stops_app for each in shortfalls):
             raise RefusedError(f"{plan.app!r} could not run on this cluster as this principal; see the problems above")
-        stored, manifest, _, _ = review(broker, plan, settings, thorough=True)
+        stored, manifest, *_ = review(broker, plan, settings, thorough=True)
     if stored is None or not stored.inputs:
         click.echo(f"Nothing is deployed as {plan.app!r}, so this code would start with no state.")
         return

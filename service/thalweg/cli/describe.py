@@ -14,6 +14,7 @@ from thalweg.dsl import Topology
 from thalweg.dsl.topology import plan_of
 from thalweg.operators.operator import LATE, MAIN
 from thalweg.operators.plan import Edge, Plan, Step
+from thalweg.runtime.deployment.topics import TopicNames
 
 
 @click.command("describe")
@@ -92,7 +93,8 @@ def describe(plan: Plan) -> Description:
             caveat=reasons.get(step),
         )
 
-    roles = {name: topic.role for name, topic in user_topics(plan).items()} | internal_topics(plan)
+    roles = {name: topic.role for name, topic in user_topics(plan).items()}
+    roles |= internal_topics(plan, TopicNames(plan.app))
     kept_in = {name: plan.changelog(name) for name in plan.stores}
     kept_in |= {table.name: table.source.topic for table in plan.global_sources}
     return Description(

@@ -18,8 +18,9 @@ from thalweg.operators.plan import Plan
 from thalweg.runtime.deployment.growth import remedy_for_growth
 from thalweg.runtime.deployment.members import wait_until_stopped
 from thalweg.runtime.deployment.reset import begin_seeding, forget, growth_of, seed, stored_topics
-from thalweg.runtime.deployment.startup import lay_out
-from thalweg.runtime.deployment.topics import keyed_steps, manifest_topic
+from thalweg.runtime.deployment.sizing import keyed_steps, size_plan
+from thalweg.runtime.deployment.startup import users_topics
+from thalweg.runtime.deployment.topics import manifest_topic
 from thalweg.runtime.settings import Settings
 
 Start: TypeAlias = int | Literal["earliest", "latest"]
@@ -107,7 +108,8 @@ def warnings_for(plan: Plan, to: Start | None, grown: Collection[str]) -> Iterat
 
 
 def resume_offsets(broker: Broker, plan: Plan, to: Start) -> dict[Partition, int]:
-    topics, _ = lay_out(broker, plan, None)  # If the new start would be refused, say so before deleting anything.
+    topics = users_topics(broker, plan)
+    size_plan(plan, topics)  # If the new start would be refused, say so before deleting anything.
     offsets: dict[Partition, int] = {}
     for step, source in plan.sources.items():
         partitions = [Partition(source.topic, number) for number in range(topics[source.topic].partitions)]

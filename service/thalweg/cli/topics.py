@@ -12,6 +12,7 @@ from thalweg.cli.user_topics import internal_topics, user_topics
 from thalweg.dsl import Topology
 from thalweg.dsl.topology import plan_of
 from thalweg.operators.plan import Plan
+from thalweg.runtime.deployment.manifest import deployed_names
 from thalweg.runtime.deployment.topic_settings import create_as_allowed
 
 # Kafka judges a record's age by its timestamp, so by default it would delete the results of a replay at once.
@@ -52,8 +53,9 @@ def command(
     """
     plan = plan_of(app)
     own = user_topics(plan)
-    roles = {name: topic.role for name, topic in own.items()} | internal_topics(plan)
     with connection.broker(plan.app) as broker:
+        roles = {name: topic.role for name, topic in own.items()}
+        roles |= internal_topics(plan, deployed_names(broker, plan.app))
         created = create_missing(broker, plan, partitions, replication) if create else []
         found = broker.topics(roles)
 

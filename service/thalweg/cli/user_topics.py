@@ -7,7 +7,7 @@ from thalweg.broker.interface import Broker, Partition
 from thalweg.core.codec import Codec, Registry, Serde, SerdeContext
 from thalweg.core.errors import RefusedError
 from thalweg.operators.plan import Plan, Source
-from thalweg.runtime.deployment.topics import dead_letter_topics, manifest_topic, progress_topic, slots_topic
+from thalweg.runtime.deployment.topics import TopicNames, dead_letter_topics, manifest_topic
 from thalweg.server.display import as_json, shown
 
 
@@ -38,14 +38,14 @@ def user_topics(plan: Plan) -> dict[str, UserTopic]:
     return found
 
 
-def internal_topics(plan: Plan) -> dict[str, str]:
+def internal_topics(plan: Plan, names: TopicNames) -> dict[str, str]:
     """Gives the topics that `thalweg run` creates, each with its role."""
     return {
-        **{plan.topic_read_by(step): "repartition" for step in plan.shuffles},
-        **{plan.changelog(store): "changelog" for store in plan.stores},
+        **{names.read_by(step): "repartition" for step in plan.shuffles},
+        **{names.changelog(store): "changelog" for store in plan.stores},
         **dict.fromkeys(sorted(dead_letter_topics(plan)), "dead letters"),
-        slots_topic(plan.app): "shares out the work",
-        progress_topic(plan.app): "offsets and watermarks",
+        names.slots: "shares out the work",
+        names.progress: "offsets and watermarks",
         manifest_topic(plan.app): "manifest",
     }
 

@@ -15,7 +15,9 @@ from thalweg.core.codec import Registry
 from thalweg.core.errors import RefusedError
 from thalweg.operators.plan import Plan
 from thalweg.runtime.deployment.key_spelling import sample_keys
-from thalweg.runtime.deployment.topics import Layout, input_topics, internal_topics, progress_topic
+from thalweg.runtime.deployment.manifest import deployed_names
+from thalweg.runtime.deployment.sizing import size_plan
+from thalweg.runtime.deployment.topics import Layout, input_topics, internal_topics
 
 _EXAMPLES: Final = 10
 
@@ -148,16 +150,17 @@ def _layout(broker: Broker, plan: Plan) -> Layout:
             f"missing topics: {', '.join(map(repr, missing))}. Create the app's outputs first, for example with "
             "`thalweg topics APP --create --partitions N`"
         )
-    planned = {topic.name: TopicInfo("", topic.partitions) for topic in internal_topics(plan, topics, None)}
-    return Layout(plan, planned | topics, {}, key_samples=sample_keys(broker, plan, topics))
+    sizing = size_plan(plan, topics)
+    planned = {topic.name: TopicInfo("", topic.partitions) for topic in internal_topics(plan, sizing, None)}
+    return Layout(plan, planned | topics, sizing, key_samples=sample_keys(broker, plan, topics))
 
 
 def _refuse_if_has_run(broker: Broker, layout: Layout) -> None:
     """An import replaces all that the app has stored, which is safe only if that is an earlier import."""
     app = layout.plan.app
-    inputs = [partition for slot in range(layout.slots) for partition in layout.inputs(slot).values()]
+    inputs = [partition for slot in range(layout.slots) for partition in layout.inputs(slot)]
     sources = [partition for partition in inputs if partition.topic in input_topics(layout.plan)]
-    progress = partitions_in(broker.topics([progress_topic(app)]))
+    progress = partitions_in(broker.topics([deployed_names(broker, app).progress]))
     # Kafka forgets a group's offsets after a week. An import writes one progress record a slot, and a worker many.
     progressed = bool(progress) and max(broker.end_offsets(progress).values()) > 1
     if progressed or broker.members(app) or broker.committed(app, sources):

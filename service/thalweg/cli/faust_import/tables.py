@@ -86,7 +86,7 @@ class Conversion:
         stays = (
             self._table.follows_input
             and all(step in plan.sources for step in plan.stage_inputs[target.step])
-            and len(self._changelog.ends) == layout.partition_counts[entry_step]
+            and len(self._changelog.ends) == layout.widths[entry_step]
         )
         found = self._by_key()
         first_start = result.first_start = self._first_start({start for each in found.values() for start in each})

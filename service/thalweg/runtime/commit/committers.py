@@ -22,7 +22,7 @@ from thalweg.broker.interface import Broker, Member, Partition, Records, Writer
 from thalweg.core.clock import Clock
 from thalweg.core.errors import ThalwegError
 from thalweg.runtime.commit.checkpoint import Checkpoint
-from thalweg.runtime.deployment.topics import LARGEST_INTERNAL_RECORD, progress_topic
+from thalweg.runtime.deployment.topics import LARGEST_INTERNAL_RECORD, TopicNames
 from thalweg.runtime.formats.progress import Progress
 from thalweg.runtime.memory import MemoryBudget
 from thalweg.runtime.metrics import WorkerMetrics
@@ -47,7 +47,7 @@ class Committer(ABC):
     def __init__(
         self,
         broker: Broker,
-        app: str,
+        names: TopicNames,
         identity: str,
         settings: Settings,
         clock: Clock,
@@ -56,9 +56,9 @@ class Committer(ABC):
         keep_trying: Callable[[], bool],
     ) -> None:
         buffer_bytes = MemoryBudget.of(settings.memory).writer
-        transactional_id = f"{app}.{identity}" if self.transactional else None
+        transactional_id = f"{names.app}.{identity}" if self.transactional else None
         self._open_writer = partial(broker.writer, buffer_bytes, transactional_id, settings.transaction_timeout)
-        self._progress_topic = progress_topic(app)
+        self._progress_topic = names.progress
         self._clock = clock
         self._metrics = metrics
         self._limits = limits

@@ -11,7 +11,7 @@ from typing import Final
 from thalweg.broker.interface import Broker, Partition
 from thalweg.core.codec import SPELLING
 from thalweg.operators.plan import Plan, Step
-from thalweg.runtime.deployment.manifest import Manifest, StepSettings
+from thalweg.runtime.deployment.manifest import Manifest, StepSettings, names_in
 from thalweg.runtime.deployment.type_changes import Described, Difference, is_key_part
 from thalweg.runtime.deployment.upgrade import Problem, described_types
 from thalweg.runtime.formats.topic_io import read_range
@@ -68,12 +68,12 @@ def _spellings(described: Described) -> Iterator[str]:
 def _contradictions(broker: Broker, plan: Plan, step: Step, deployed: Manifest) -> Iterator[Problem]:
     """With no record to go by, the newest stored entries show what they can of the deployed code's settings."""
     assert step.spec
-    name = str(step.name)
+    name, changelog = str(step.name), names_in(deployed, plan.app).changelog
     for store in step.stores:
         was, now = deployed.design.steps[name].types.get(store.name, {}), store.holds
         check = step.spec.entry_check(store.name)
         if check is not None and was.keys() - {"key"} == now.keys():
-            found = filter(None, map(partial(_judged, check), _newest_entries(broker, plan.changelog(store.name))))
+            found = filter(None, map(partial(_judged, check), _newest_entries(broker, changelog(store.name))))
             if words := next(found, None):
                 yield Problem(name, Difference(words, False))
     settings = ", ".join(f"{setting} {value}" for setting, value in step.added_settings.items())

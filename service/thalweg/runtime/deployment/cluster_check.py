@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 from thalweg.broker.errors import BrokerError, RejectedError
 from thalweg.broker.interface import Broker, NewTopic, TopicInfo
-from thalweg.core.errors import RefusedError
+from thalweg.core.errors import RefusedError, ThalwegError
 from thalweg.operators.plan import Plan
+from thalweg.runtime.deployment.manifest import read_manifest, recorded_sizing
+from thalweg.runtime.deployment.sizing import Sizing, size_plan
 from thalweg.runtime.deployment.topic_settings import as_allowed, configured, costs, unsafe_setting
 from thalweg.runtime.deployment.topics import input_topics, internal_topics, new_dead_letter_topics
 from thalweg.runtime.settings import MIB, Settings
@@ -40,7 +42,7 @@ class ClusterCheck:
         if plan.sources:
             counts = dict.fromkeys(input_topics(plan), TopicInfo("", 1))
             known = counts.keys() <= self._found.keys()
-            ours = internal_topics(plan, self._found if known else counts, self._settings.replication)
+            ours = internal_topics(plan, self._sizing(self._found if known else counts), self._settings.replication)
             for topic in (*ours, *new_dead_letter_topics(plan, self._settings.replication)):
                 found += _attempt(partial(self._own_topic, topic), "the app cannot start")
         found += _attempt(self._creation, "the app cannot start until its topics exist")
@@ -52,6 +54,12 @@ class ClusterCheck:
                 )
             )
         return list(dict.fromkeys(found))
+
+    def _sizing(self, topics: dict[str, TopicInfo]) -> Sizing:
+        manifest = None
+        with suppress(ThalwegError):  # Whatever keeps the manifest from being read is reported with its topic.
+            manifest = read_manifest(self._broker, self._plan.app)
+        return size_plan(self._plan, topics, recorded_sizing(manifest, self._plan.app))
 
     def _transactions(self) -> Iterator[Shortfall]:
         if self._settings.guarantee == "exactly-once":

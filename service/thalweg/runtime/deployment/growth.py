@@ -14,8 +14,8 @@ from thalweg.broker.interface import Broker, Partition, TopicInfo, partitions_in
 from thalweg.broker.partitioner import PARTITIONERS, Partitioner
 from thalweg.core.errors import RefusedError
 from thalweg.operators.plan import Plan, Step
-from thalweg.runtime.deployment.manifest import Growth, Manifest
-from thalweg.runtime.deployment.topics import keyed_steps, progress_topic
+from thalweg.runtime.deployment.manifest import Growth, Manifest, names_in
+from thalweg.runtime.deployment.sizing import keyed_steps
 from thalweg.runtime.formats.progress import last_progress
 from thalweg.runtime.formats.topic_io import LogReader, Offsets
 
@@ -134,7 +134,9 @@ def survey(
         if name in watched or topic.partitions == 1 or not keyed_steps(plan, step):
             continue
         starts = broker.start_offsets(partitions_in({name: topic}))
-        firsts = ({} if source.start == "latest" else starts) | _saved_offsets(broker, plan.app, starts)
+        firsts = ({} if source.start == "latest" else starts) | _saved_offsets(
+            broker, names_in(manifest, plan.app).progress, starts
+        )
         sample = _sample(broker, firsts, topic.partitions, nulls=source.tombstones)
         strays = sample.strays()
         moved = [(key, was, today) for key, was, today in strays if key in sample.partitions[today]]
@@ -173,8 +175,8 @@ def _recorded_count(
     return growth.topic.partitions if any(starts[each] < ends.get(each.number, 0) for each in whole) else None
 
 
-def _saved_offsets(broker: Broker, app: str, starts: Offsets) -> dict[Partition, int]:
-    if not (slots := partitions_in(broker.topics([progress_topic(app)]))):
+def _saved_offsets(broker: Broker, progress_topic: str, starts: Offsets) -> dict[Partition, int]:
+    if not (slots := partitions_in(broker.topics([progress_topic]))):
         return {}
     if not any((ends := broker.end_offsets(slots, stable=True)).values()):
         return {}

@@ -7,7 +7,8 @@ import msgspec
 
 from thalweg.broker.interface import Broker, Partition, Records, TopicInfo
 from thalweg.core.errors import FormatError
-from thalweg.runtime.deployment.topics import manifest_topic
+from thalweg.runtime.deployment.sizing import Sizing
+from thalweg.runtime.deployment.topics import TopicNames, manifest_topic
 from thalweg.runtime.formats.envelope import Envelope
 from thalweg.runtime.formats.topic_io import append, read_range
 
@@ -58,7 +59,10 @@ class Manifest(msgspec.Struct):
     """The names of the steps and stores that upgrades have dropped."""
     inputs: dict[str, TopicInfo] = {}
     internal: dict[str, TopicInfo] = {}
-    """This and `inputs` hold every topic that progress and state have referred to since the last reset."""
+    """This and `inputs` hold every topic that progress and state have referred to since the last reset.
+
+    Each is as it was first seen, so an input may have gained partitions since.
+    """
     phase: Phase = "open"
     added_settings: dict[str, StepSettings] = {}
     """Each step's `Step.added_settings`. Release 0.1.0 drops this field when it writes the manifest."""
@@ -70,9 +74,42 @@ class Manifest(msgspec.Struct):
     """The sources whose keys the deployed code needs in Java's partitions."""
     generation: str = ""
     """Stands in for topic ids on a cluster that has none. It is drawn at the first start after each reset."""
+    sizing: Sizing | None = None
+    """Read it with `recorded_sizing`, since release 0.1.0 drops this field."""
+
+    @property
+    def version(self) -> int:
+        """The oldest format that says all this. Release 0.1.0 knows only 1, and gives each partition a slot."""
+        if self.sizing is None:
+            return 1
+        widths = self.sizing.widths
+        as_wide = (widths.get(f"topic {name}") in (None, topic.partitions) for name, topic in self.inputs.items())
+        return 1 if all(as_wide) and not self.sizing.topic_set else 2
 
 
-MANIFEST: Final = Envelope("manifest", 1, Manifest)
+MANIFEST: Final = Envelope("manifest", 1, Manifest, newest=2)
+
+
+def recorded_sizing(manifest: Manifest | None, app: str) -> Sizing | None:
+    """Returns the size of a deployed app. In a manifest of release 0.1.0, that follows from its topics."""
+    if manifest is None or manifest.sizing is not None:
+        return manifest.sizing if manifest else None
+    if not manifest.inputs or (slots := manifest.internal.get((names := TopicNames(app)).slots)) is None:
+        return None
+    widths = {f"topic {name}": topic.partitions for name, topic in manifest.inputs.items()}
+    for name in (*manifest.design.steps, *manifest.retired):
+        if repartition := manifest.internal.get(names.repartition(name)):
+            widths[f"step {name}"] = repartition.partitions
+    return Sizing(slots.partitions, widths)
+
+
+def names_in(manifest: Manifest | None, app: str) -> TopicNames:
+    return TopicNames(app, manifest.sizing.topic_set if manifest and manifest.sizing else 0)
+
+
+def deployed_names(broker: Broker, app: str) -> TopicNames:
+    """Returns the names of the internal topics that the app now uses, or that its first start would create."""
+    return names_in(read_manifest(broker, app), app)
 
 
 def read_manifest(broker: Broker, app: str) -> Manifest | None:
@@ -97,7 +134,8 @@ def read_manifest(broker: Broker, app: str) -> Manifest | None:
 
 
 def write_manifest(broker: Broker, app: str, manifest: Manifest, now: int) -> None:
-    append(broker, {Partition(manifest_topic(app), 0): Records([b"manifest"], [MANIFEST.encode(manifest)], [now])})
+    data = MANIFEST.encode(manifest, version=manifest.version)
+    append(broker, {Partition(manifest_topic(app), 0): Records([b"manifest"], [data], [now])})
 
 
 def set_phase(broker: Broker, app: str, phase: Phase, now: int) -> None:

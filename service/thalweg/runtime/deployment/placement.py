@@ -12,7 +12,8 @@ from thalweg.operators.operator import Section
 from thalweg.operators.plan import Step
 from thalweg.runtime.deployment.growth import REGROUP
 from thalweg.runtime.deployment.key_spelling import KeySpelling
-from thalweg.runtime.deployment.topics import Layout, keyed_steps
+from thalweg.runtime.deployment.sizing import keyed_steps
+from thalweg.runtime.deployment.topics import Layout
 from thalweg.runtime.formats.topic_io import read_range
 from thalweg.state.stores import changelog_key
 
@@ -60,7 +61,7 @@ class PlacementRule:
 def placement_rule(layout: Layout, start: Step, registry: Registry | None) -> PlacementRule | None:
     """Returns the rule for a source or a shuffle. A source has none unless rows must be found by their key alone."""
     plan = layout.plan
-    if layout.partition_counts[start] == 1:
+    if layout.widths[start] == 1:
         return None
     spelling = layout.key_spelling(start, registry)
     keyed = keyed_steps(plan, start)
@@ -103,9 +104,9 @@ def review_stored_keys(broker: Broker, layout: Layout, known: Collection[str], *
 def _strays(
     broker: Broker, layout: Layout, rule: PlacementRule, store: str, *, thorough: bool
 ) -> Iterator[tuple[int, bytes]]:
-    if not broker.topics([topic := layout.plan.changelog(store)]):
+    if not broker.topics([topic := layout.names.changelog(store)]):
         return
-    partitions = [Partition(topic, slot) for slot in range(layout.partition_counts[rule.start])]
+    partitions = [Partition(topic, slot) for slot in range(layout.widths[rule.start])]
     starts, ends = broker.start_offsets(partitions), broker.end_offsets(partitions, stable=True)
     size = sum(ends.values()) - sum(starts.values())
     if not size or (size > _QUICK_TO_READ and not thorough):

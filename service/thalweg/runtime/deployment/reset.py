@@ -13,8 +13,8 @@ from thalweg.operators.plan import Plan
 from thalweg.runtime.deployment.growth import grown_inputs
 from thalweg.runtime.deployment.manifest import Growth, Manifest, read_manifest, set_phase, write_manifest
 from thalweg.runtime.deployment.startup import prepare
-from thalweg.runtime.deployment.topics import Layout, manifest_topic, progress_topic, slots_topic
-from thalweg.runtime.formats.progress import InputProgress, Progress, StepProgress
+from thalweg.runtime.deployment.topics import Layout, TopicNames, manifest_topic
+from thalweg.runtime.formats.progress import InputProgress, Progress, StepProgress, input_key
 from thalweg.runtime.formats.topic_io import append
 from thalweg.runtime.settings import MIB, Settings
 from thalweg.state.stores import changelog_key
@@ -32,8 +32,7 @@ class Entry(NamedTuple):
 
 def stored_topics(broker: Broker, plan: Plan) -> list[str]:
     """Returns the app's internal topics that exist, including those of steps that this code no longer has."""
-    names = {slots_topic(plan.app), progress_topic(plan.app), manifest_topic(plan.app)}
-    names.update(map(plan.changelog, plan.stores), map(plan.topic_read_by, plan.shuffles))
+    names = {manifest_topic(plan.app), *TopicNames(plan.app).of(plan)}
     return sorted(broker.topics(names | _manifest_if_legible(broker, plan.app).internal.keys()))
 
 
@@ -83,14 +82,16 @@ def seed(
     with closing(broker.writer(16 * MIB)) as writer:
         for entry in entries:
             records = Records([changelog_key(entry.section, entry.key)], [entry.value], [clock.now()])
-            writer.send(layout.plan.changelog(entry.store), records, entry.slot)
+            writer.send(layout.names.changelog(entry.store), records, entry.slot)
         writer.flush()
     steps = {name: StepProgress(time, WatermarkStatus.ACTIVE, NO_TIME) for name, time in (closed or {}).items()}
     inputs: dict[int, dict[str, InputProgress]] = {slot: {} for slot in range(layout.slots)}
+    widths = {source.topic: layout.widths[step] for step, source in layout.plan.sources.items()}
     for partition, offset in offsets.items():
+        slot = partition.number % widths[partition.topic]
         watermark = Watermark((watermarks or {}).get(partition, NO_TIME), WatermarkStatus.ACTIVE)
-        inputs[partition.number][partition.topic] = InputProgress(offset, watermarks={partition.number: watermark})
-    topic, now = progress_topic(layout.plan.app), clock.now()
+        inputs[slot][input_key(partition, slot)] = InputProgress(offset, watermarks={partition.number: watermark})
+    topic, now = layout.names.progress, clock.now()
     append(broker, {Partition(topic, slot): Progress(inputs[slot], steps).record(now) for slot in inputs})
     set_phase(broker, layout.plan.app, "open", clock.now())
 

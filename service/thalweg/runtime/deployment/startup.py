@@ -17,21 +17,21 @@ from thalweg.operators.plan import Plan
 from thalweg.runtime.deployment.added_settings import added_settings, setting_problems
 from thalweg.runtime.deployment.growth import survey
 from thalweg.runtime.deployment.key_spelling import sample_keys
-from thalweg.runtime.deployment.manifest import Manifest, Phase, read_manifest, write_manifest
+from thalweg.runtime.deployment.manifest import Manifest, Phase, read_manifest, recorded_sizing, write_manifest
 from thalweg.runtime.deployment.placement import review_stored_keys
+from thalweg.runtime.deployment.sizing import Sizing, size_plan
 from thalweg.runtime.deployment.topic_changes import DOUBT, MISSING_PATIENCE, TopicGoneError, first_change
 from thalweg.runtime.deployment.topic_settings import configured, create_as_allowed, unsafe_setting
 from thalweg.runtime.deployment.topics import (
     FOR_EVER,
     TOMBSTONE_RETENTION,
     Layout,
+    TopicNames,
     dead_letter_topics,
     input_topics,
     internal_topics,
     new_dead_letter_topics,
-    progress_topic,
     retention_of,
-    slots_topic,
     tombstone_life,
 )
 from thalweg.runtime.deployment.upgrade import design_of, problems, upgraded
@@ -48,26 +48,27 @@ class Review(NamedTuple):
     stored: Manifest | None
     manifest: Manifest
     """The manifest as it will be under this code, except that its topics are not yet brought up to date."""
+    sizing: Sizing
     internal: list[NewTopic]
     existing: Collection[str]
 
 
-def lay_out(broker: Broker, plan: Plan, replication: int | None) -> tuple[dict[str, TopicInfo], list[NewTopic]]:
-    """Returns the user's topics as they are, and the internal ones as they should be."""
+def users_topics(broker: Broker, plan: Plan) -> dict[str, TopicInfo]:
+    """Returns the app's inputs and outputs as they are. It refuses if one is missing."""
     if not plan.sources:
         raise RefusedError(f"the app {plan.app!r} reads nothing. Give it an input with app.stream(...)")
     theirs = [*input_topics(plan), *plan.outputs]
-    topics = broker.topics([*theirs, slots_topic(plan.app)])
+    topics = broker.topics(theirs)
     if missing := sorted(set(theirs) - topics.keys()):
         advice = (
             f"missing topics: {', '.join(map(repr, missing))}. Create them, for example with "
             "`thalweg topics APP --create --partitions N`"
         )
-        deployed = read_manifest(broker, plan.app) if slots_topic(plan.app) in topics else None
+        deployed = read_manifest(broker, plan.app)
         if deployed and deployed.inputs.keys() >= set(missing):
             raise TopicGoneError(missing[0], advice)
         raise RefusedError(advice)
-    return topics, internal_topics(plan, topics, replication)
+    return topics
 
 
 def review(broker: Broker, plan: Plan, settings: Settings, *, thorough: bool = False, seeding: bool = False) -> Review:
@@ -75,31 +76,33 @@ def review(broker: Broker, plan: Plan, settings: Settings, *, thorough: bool = F
 
     A `thorough` review reads changelogs of any size. One for `seeding` comes before the app's offsets are known.
     """
-    theirs, internal = lay_out(broker, plan, settings.replication)
+    theirs = users_topics(broker, plan)
     stored = read_manifest(broker, plan.app)
     deployed = stored or Manifest()
     _refuse_phase(plan.app, deployed.phase, settings.drain)
     manifest = _taken_over(broker, plan, deployed, settings.accepted_changes)
+    sizing = size_plan(plan, theirs, recorded_sizing(stored, plan.app))
+    internal, names = internal_topics(plan, sizing, settings.replication), TopicNames(plan.app, sizing.topic_set)
     durable = [*(source.topic for source in plan.sources.values()), *(topic.name for topic in internal)]
     found, known = broker.topics(durable), deployed.inputs | deployed.internal
     before = {name: known[name] for name in durable if name in known}
     if change := first_change(plan, before, found):
         gone = before.keys() - found.keys()
         raise TopicGoneError(min(gone), change) if gone else RefusedError(change)
+    if stored is None and names.progress in found:
+        _refuse_state_without_manifest(broker, names, found[names.progress].partitions)
     _refuse_other_counts(internal, found)
-    if stored is None and progress_topic(plan.app) in found:
-        _refuse_state_without_manifest(broker, plan.app, found[progress_topic(plan.app)].partitions)
     if not seeding:
-        layout = Layout(plan, {topic.name: TopicInfo("", topic.partitions) for topic in internal} | theirs, {})
+        layout = Layout(plan, {topic.name: TopicInfo("", topic.partitions) for topic in internal} | theirs, sizing)
         placed = review_stored_keys(broker, layout, deployed.placed, thorough=thorough)
         watched = survey(broker, plan, theirs, deployed, settings.accepted_changes)
         manifest = msgspec.structs.replace(manifest, placed=placed, watched=watched)
-    return Review(stored, manifest, internal, found.keys())
+    return Review(stored, manifest, sizing, internal, found.keys())
 
 
 def prepare(broker: Broker, plan: Plan, settings: Settings, clock: Clock, first_phase: Phase = "open") -> Layout:
     """Reviews the start, then creates the internal topics and brings the manifest up to date."""
-    stored, manifest, internal, existing = review(broker, plan, settings, seeding=first_phase == "rewriting")
+    stored, manifest, sizing, internal, existing = review(broker, plan, settings, seeding=first_phase == "rewriting")
     dead_letters, given = new_dead_letter_topics(plan, settings.replication), settings.topic_config
     wanted = [topic for topic in (*internal, *dead_letters) if not stored or topic.name not in existing]
     create_as_allowed(broker, [configured(topic, given) for topic in wanted], given)
@@ -112,7 +115,8 @@ def prepare(broker: Broker, plan: Plan, settings: Settings, clock: Clock, first_
     tombstone_retention = _check_configs(broker, internal, given)
     manifest = msgspec.structs.replace(
         manifest,
-        inputs=manifest.inputs | {source.topic: topics[source.topic] for source in plan.sources.values()},
+        inputs=_with_inputs(manifest.inputs, plan, topics),
+        sizing=sizing,
         internal=manifest.internal | {topic.name: topics[topic.name] for topic in internal},
         phase=manifest.phase if manifest.inputs else first_phase,
     )
@@ -130,6 +134,7 @@ def prepare(broker: Broker, plan: Plan, settings: Settings, clock: Clock, first_
     return Layout(
         plan,
         topics,
+        sizing,
         retention,
         tombstone_retention,
         manifest.phase == "closing",
@@ -159,6 +164,12 @@ def prepare_patiently(
         except (UnavailableError, MissingTopicError) as error:
             log.warning("waiting for Kafka before the app can start: %s", error)
             clock.sleep(_RETRY_AFTER)
+
+
+def _with_inputs(known: Mapping[str, TopicInfo], plan: Plan, topics: Mapping[str, TopicInfo]) -> dict[str, TopicInfo]:
+    """Adds the plan's sources. A known one keeps its first partition count, but may have gained an id."""
+    now = {source.topic: topics[source.topic] for source in plan.sources.values()}
+    return {**known, **{name: TopicInfo(topic.id, known.get(name, topic).partitions) for name, topic in now.items()}}
 
 
 def _refuse_phase(app: str, phase: Phase, drain: bool) -> None:
@@ -194,8 +205,8 @@ def _taken_over(broker: Broker, plan: Plan, deployed: Manifest, accepted: Collec
     )
 
 
-def _refuse_state_without_manifest(broker: Broker, app: str, slots: int) -> None:
-    ends = broker.end_offsets([Partition(progress_topic(app), slot) for slot in range(slots)])
+def _refuse_state_without_manifest(broker: Broker, names: TopicNames, slots: int) -> None:
+    app, ends = names.app, broker.end_offsets([Partition(names.progress, slot) for slot in range(slots)])
     # Another instance may have been first by a moment, but it writes the manifest before any progress.
     if any(ends.values()) and read_manifest(broker, app) is None:
         raise RefusedError(

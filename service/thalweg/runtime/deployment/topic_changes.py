@@ -11,7 +11,8 @@ from thalweg.core.errors import RefusedError, ThalwegError
 from thalweg.operators.plan import Plan
 from thalweg.runtime.deployment.growth import GROWN_GLOBAL, remedy_for_growth
 from thalweg.runtime.deployment.manifest import read_manifest
-from thalweg.runtime.deployment.topics import Layout, dead_letter_topics, input_topics, keyed_steps
+from thalweg.runtime.deployment.sizing import keyed_steps
+from thalweg.runtime.deployment.topics import Layout, dead_letter_topics, input_topics
 
 log = logging.getLogger("thalweg")
 

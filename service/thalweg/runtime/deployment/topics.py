@@ -9,11 +9,11 @@ from thalweg.broker.interface import NewTopic, Partition, TopicInfo
 from thalweg.broker.limits import TopicLimits
 from thalweg.broker.partitioner import partition_for
 from thalweg.core.codec import Registry
-from thalweg.core.errors import RefusedError
 from thalweg.core.policies import DeadLetter
 from thalweg.core.time import HOUR
-from thalweg.operators.plan import Plan, Step
+from thalweg.operators.plan import Plan, Source, Step
 from thalweg.runtime.deployment.key_spelling import KeySpelling
+from thalweg.runtime.deployment.sizing import Sizing, input_name, partitioned_alike
 
 TOMBSTONE_RETENTION: Final = 24 * HOUR
 FOR_EVER: Final = 2**62
@@ -54,12 +54,37 @@ def tombstone_life(config: Mapping[str, str], unknown: int) -> int:
     return FOR_EVER if life < 0 else life
 
 
-def slots_topic(app: str) -> str:
-    return f"{app}.slots"
+@dataclass(frozen=True)
+class TopicNames:
+    """The names of one set of an app's internal topics. The manifest belongs to no set, and says which is in use."""
 
+    app: str
+    topic_set: int = 0
 
-def progress_topic(app: str) -> str:
-    return f"{app}.progress"
+    @property
+    def slots(self) -> str:
+        return self._numbered(f"{self.app}.slots")
+
+    @property
+    def progress(self) -> str:
+        return self._numbered(f"{self.app}.progress")
+
+    def changelog(self, store: str) -> str:
+        return self._numbered(f"{self.app}.{store}.changelog")
+
+    def repartition(self, shuffle: str) -> str:
+        return self._numbered(f"{self.app}.{shuffle}.repartition")
+
+    def read_by(self, step: Step) -> str:
+        """Returns the topic of a source, or the repartition topic of a shuffle."""
+        return step.role.topic if isinstance(step.role, Source) else self.repartition(str(step.name))
+
+    def of(self, plan: Plan) -> list[str]:
+        """Returns all the topics of the set that the plan uses."""
+        return [self.slots, self.progress, *map(self.changelog, plan.stores), *map(self.read_by, plan.shuffles)]
+
+    def _numbered(self, name: str) -> str:
+        return f"{name}-{self.topic_set}" if self.topic_set else name
 
 
 def manifest_topic(app: str) -> str:
@@ -81,44 +106,16 @@ def new_dead_letter_topics(plan: Plan, replication: int | None) -> list[NewTopic
     return [NewTopic(name, 1, config, replication) for name in sorted(dead_letter_topics(plan))]
 
 
-def keyed_steps(plan: Plan, start: Step) -> list[Step]:
-    """Returns the steps that need each key of a source or a shuffle to arrive in one slot."""
-    return [step for step in plan.steps if step.keyed and start in plan.stage_inputs[step]]
-
-
-def partitioned_alike(plan: Plan) -> dict[Step, list[Step]]:
-    """Maps each source and shuffle to all those, itself included, whose keys must lie in the same partitions."""
-    groups = {step: [step] for step in (*plan.sources, *plan.shuffles)}
-    for step in plan.steps:
-        if step.keyed:
-            joined = list(dict.fromkeys(member for start in plan.stage_inputs[step] for member in groups[start]))
-            groups.update(dict.fromkeys(joined, joined))
-    return groups
-
-
-def internal_topics(plan: Plan, topics: Mapping[str, TopicInfo], replication: int | None) -> list[NewTopic]:
-    """Returns the topics that the plan needs beside the user's `topics`. It refuses inputs that cannot be joined."""
-    slots = max(topics[source.topic].partitions for source in plan.sources.values())
-    if existing := topics.get(slots_topic(plan.app)):
-        slots = max(slots, existing.partitions)
+def internal_topics(plan: Plan, sizing: Sizing, replication: int | None) -> list[NewTopic]:
+    """Returns the topics that the plan needs beside the user's."""
+    names, slots = TopicNames(plan.app, sizing.topic_set), sizing.slots
     wanted = [
         (manifest_topic(plan.app), 1, COMPACTED),
-        (slots_topic(plan.app), slots, {}),
-        (progress_topic(plan.app), slots, COMPACTED),
-        *((plan.changelog(store), slots, COMPACTED) for store in plan.stores),
+        (names.slots, slots, {}),
+        (names.progress, slots, COMPACTED),
+        *((names.changelog(store), slots, COMPACTED) for store in plan.stores),
+        *((names.read_by(step), sizing.widths[input_name(step)], KEPT_UNTIL_PURGED) for step in plan.shuffles),
     ]
-    for step, group in partitioned_alike(plan).items():
-        sources = [plan.sources[member] for member in group if member in plan.sources]
-        partitions = {source.topic: topics[source.topic].partitions for source in sources}
-        if len(set(partitions.values())) > 1:
-            counts = " and ".join(f"{topic!r} has {count}" for topic, count in partitions.items())
-            raise RefusedError(
-                f"topics that are joined or merged by key need equal partition counts, but {counts}. Re-key one with "
-                "group_by(...) before they meet, or create them alike"
-            )
-        if step in plan.shuffles:
-            # A shuffle takes the count of a topic that it is joined with, which makes group_by the remedy above.
-            wanted.append((plan.topic_read_by(step), max(partitions.values(), default=slots), KEPT_UNTIL_PURGED))
     return [NewTopic(name, partitions, config, replication) for name, partitions, config in wanted]
 
 
@@ -129,7 +126,8 @@ class Layout:
     plan: Plan
     topics: Mapping[str, TopicInfo]
     """Every topic that the app reads or writes, as it was at the start."""
-    retention: Mapping[str, int]
+    sizing: Sizing
+    retention: Mapping[str, int] = field(default_factory=dict)
     """The retention in milliseconds of each output topic that deletes by a record's own timestamp."""
     tombstone_retention: int = TOMBSTONE_RETENTION
     closing: bool = False
@@ -146,31 +144,44 @@ class Layout:
     """See `Manifest.generation`."""
 
     def identity(self, topic: str) -> str:
-        """Returns what a disk records of a topic that it follows, which differs after a reset."""
+        """Returns what a disk records of a topic that it follows, which differs after a reset or a rescale."""
         found = self.topics[topic]
-        return found.id if found.has_id else f"generation {self.generation}"
+        if found.has_id:
+            return found.id
+        return f"generation {self.generation}" + (f", set {self.sizing.topic_set}" if self.sizing.topic_set else "")
 
     @property
     def slots(self) -> int:
-        return self.topics[slots_topic(self.plan.app)].partitions
+        return self.sizing.slots
 
     @cached_property
-    def partition_counts(self) -> dict[Step, int]:
-        """The partition count of each step. Slot `p` runs the steps whose count is above `p`."""
-        read = {step: self.topics[self.plan.topic_read_by(step)].partitions for step in self.alike}
+    def names(self) -> TopicNames:
+        return TopicNames(self.plan.app, self.sizing.topic_set)
+
+    @cached_property
+    def widths(self) -> dict[Step, int]:
+        """How many slots run each step. Slot `p` runs the steps whose width is above `p`."""
+        read = {step: self.sizing.widths[input_name(step)] for step in self.alike}
         return {step: max(read[start] for start in self.plan.stage_inputs[step]) for step in self.plan.steps}
 
     @cached_property
     def alike(self) -> dict[Step, list[Step]]:
         return partitioned_alike(self.plan)
 
-    def inputs(self, slot: int) -> dict[Step, Partition]:
-        steps = (step for step in self.plan.steps if step in self.alike and slot < self.partition_counts[step])
-        return {step: Partition(self.plan.topic_read_by(step), slot) for step in steps}
+    def partitions(self, step: Step) -> list[Partition]:
+        """Returns all the partitions of a source or a shuffle. A source may have more than its width."""
+        topic = self.names.read_by(step)
+        count = self.topics[topic].partitions if step in self.plan.sources else self.widths[step]
+        return [Partition(topic, number) for number in range(count)]
+
+    def inputs(self, slot: int) -> dict[Partition, Step]:
+        """Returns the partitions that a slot reads, each with its source or shuffle, and a topic's in rising order."""
+        steps = (step for step in self.plan.steps if step in self.alike and slot < self.widths[step])
+        return {partition: step for step in steps for partition in self.partitions(step)[slot :: self.widths[step]]}
 
     def changelogs(self, slot: int) -> dict[str, Partition]:
-        stores = (name for name, (step, _) in self.plan.stores.items() if slot < self.partition_counts[step])
-        return {name: Partition(self.plan.changelog(name), slot) for name in stores}
+        stores = (name for name, (step, _) in self.plan.stores.items() if slot < self.widths[step])
+        return {name: Partition(self.names.changelog(name), slot) for name in stores}
 
     def key_spelling(self, step: Step, registry: Registry | None) -> KeySpelling:
         sources = [self.plan.sources[member] for member in self.alike[step] if member in self.plan.sources]
@@ -178,7 +189,7 @@ class Layout:
 
     def placement(self, step: Step, registry: Registry | None) -> Callable[[bytes], int]:
         """Returns a function that finds the slot of a stored key among the rows of a source or a shuffle."""
-        count, spelling = self.partition_counts[step], self.key_spelling(step, registry)
+        count, spelling = self.widths[step], self.key_spelling(step, registry)
         if spelling.is_as_stored or count == 1:
             return lambda key: partition_for(key, count)
         # The topic's producers hash the key as the topic spells it.
@@ -187,6 +198,6 @@ class Layout:
     def slot_of(self, store: str, key: bytes, registry: Registry | None) -> int:
         step, _ = self.plan.stores[store]
         start = self.plan.stage_inputs[step][0]
-        if self.partition_counts[start] > 1 and self.key_spelling(start, registry).is_known:
+        if self.widths[start] > 1 and self.key_spelling(start, registry).is_known:
             return self.placement(start, registry)(key)
         return 0

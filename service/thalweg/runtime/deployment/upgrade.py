@@ -9,6 +9,7 @@ from thalweg.core.codec import SPELLING
 from thalweg.operators.operator import MAIN
 from thalweg.operators.plan import Edge, Output, Plan, Source, Step
 from thalweg.runtime.deployment.manifest import Design, Manifest, NamedStep
+from thalweg.runtime.deployment.sizing import input_name
 from thalweg.runtime.deployment.type_changes import Difference, differences, is_key_part, without
 
 
@@ -106,7 +107,7 @@ def _named_step(plan: Plan, step: Step) -> NamedStep:
     return NamedStep(
         step.kind,
         {**step.settings, "kind of time": "processing" if clocked else "event"},
-        sorted(map(_durable_name, plan.stage_inputs[step])),
+        sorted(map(input_name, plan.stage_inputs[step])),
         [sorted(_upstreams(edge)) for edge in step.inputs],
         without(described_types(plan, step), SPELLING),
         bool(step.spec and step.spec.needs_old_rows) or _alone_reads_a_table(plan, step),
@@ -122,9 +123,5 @@ def _upstreams(edge: Edge) -> set[str]:
     """Returns the nearest topics and named steps above an edge. Stateless steps between them may come and go."""
     step = edge.step
     if step.name or isinstance(step.role, Source):
-        return {_durable_name(step) + ("" if edge.output == MAIN else f", output {edge.output}")}
+        return {input_name(step) + ("" if edge.output == MAIN else f", output {edge.output}")}
     return {name for above in step.inputs for name in _upstreams(above)}
-
-
-def _durable_name(step: Step) -> str:
-    return f"topic {step.role.topic}" if isinstance(step.role, Source) else f"step {step.name}"

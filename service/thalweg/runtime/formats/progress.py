@@ -4,7 +4,7 @@ from typing import Final
 
 import msgspec
 
-from thalweg.broker.interface import GroupOffset, Records
+from thalweg.broker.interface import GroupOffset, Partition, Records
 from thalweg.core.watermarks import Watermark, WatermarkStatus
 from thalweg.runtime.formats.envelope import Envelope
 from thalweg.runtime.formats.topic_io import LogReader, Offsets, Reading
@@ -40,7 +40,7 @@ class Progress(msgspec.Struct, frozen=True, omit_defaults=True):
     """
 
     inputs: dict[str, InputProgress] = {}
-    """The progress of each input, by its topic."""
+    """The progress of each partition that the slot reads, by its `input_key`."""
     steps: dict[str, StepProgress] = {}
     """The progress of each named step, by its name."""
     reported_to: list[str] = []
@@ -54,11 +54,27 @@ class Progress(msgspec.Struct, frozen=True, omit_defaults=True):
     changelog_ends: dict[str, int] | None = None
     """For each store, the offset from which its changelog records were never committed."""
 
+    @property
+    def version(self) -> int:
+        """The oldest format that says all this. Release 0.1.0 knows only 1, and reads one partition of each topic."""
+        return 2 if any("/" in key for key in self.inputs) else 1
+
     def record(self, now: int) -> Records:
-        return Records([b"progress"], [PROGRESS.encode(self)], [now])
+        return Records([b"progress"], [PROGRESS.encode(self, version=self.version)], [now])
 
 
-PROGRESS: Final = Envelope("progress record", 1, Progress)
+PROGRESS: Final = Envelope("progress record", 1, Progress, newest=2)
+
+
+def input_key(partition: Partition, slot: int) -> str:
+    """Returns the name of a partition in the progress of the slot that reads it. No topic has a "/" in its name."""
+    return partition.topic if partition.number == slot else f"{partition.topic}/{partition.number}"
+
+
+def input_partition(key: str, slot: int) -> Partition:
+    """Undoes `input_key`."""
+    topic, _, number = key.partition("/")
+    return Partition(topic, int(number or slot))
 
 
 def last_progress(logs: LogReader, starts: Offsets, ends: Offsets) -> Reading[tuple[int, Progress]]:

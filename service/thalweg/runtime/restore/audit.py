@@ -9,7 +9,7 @@ from thalweg.core.codec import SerdeContext
 from thalweg.core.errors import OutageError, ThalwegError
 from thalweg.operators.plan import Step
 from thalweg.runtime.deployment.placement import PlacementRule, placement_rule
-from thalweg.runtime.formats.progress import InputProgress, Progress
+from thalweg.runtime.formats.progress import InputProgress, Progress, input_key
 from thalweg.runtime.formats.topic_io import LogReader
 from thalweg.runtime.restore.bounds import LogBounds
 from thalweg.runtime.slot.services import Services
@@ -38,8 +38,8 @@ class StoreAudit:
     def placement(self, stores: Stores, progress: Progress) -> Generator[None, None, dict[str, str]]:
         """Raises if a stored key breaks a rule that the slot was not known to keep. Returns `Progress.placed`."""
         placed = {}
-        for step, partition in self._layout.inputs(self._slot).items():
-            if rule := placement_rule(self._layout, step, self._services.registry):
+        for partition, step in self._layout.inputs(self._slot).items():
+            if partition.number == self._slot and (rule := placement_rule(self._layout, step, self._services.registry)):
                 # A shuffle of which nothing is recorded has placed its own keys, unless a join decided for it.
                 assumed = "murmur2" if step in self._layout.plan.shuffles else None
                 if progress.placed.get(partition.topic, assumed) != rule.name:
@@ -51,8 +51,8 @@ class StoreAudit:
     def deletions(self, stores: Stores, progress: Progress, bounds: LogBounds) -> Generator[None, None, None]:
         """Raises if a table holds a row whose tombstone Kafka removed before the slot had read it."""
         layout = self._layout
-        for step, partition in layout.inputs(self._slot).items():
-            saved, life = progress.inputs[partition.topic], layout.tombstone_lives.get(partition.topic)
+        for partition, step in layout.inputs(self._slot).items():
+            saved, life = progress.inputs[input_key(partition, self._slot)], layout.tombstone_lives.get(partition.topic)
             if life is None or step not in layout.plan.sources or not 0 < saved.offset < bounds.ends[partition]:
                 continue
             # Half the tombstones' life, so that they also outlast the catching up.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from thalweg.broker.interface import Broker, GroupOffset, Partition
 from thalweg.core.errors import ThalwegError
-from thalweg.runtime.deployment.topics import Layout, progress_topic
+from thalweg.runtime.deployment.topics import Layout
 from thalweg.runtime.formats.progress import InputProgress, group_offset
 from thalweg.runtime.formats.topic_io import Offsets
 
@@ -22,9 +22,9 @@ class LogBounds:
     @classmethod
     def fetch(cls, broker: Broker, layout: Layout, slots: Collection[int], timeout: float) -> "LogBounds":
         """Asks the brokers, with as many requests for one slot as for all. Their order matters."""
-        inputs = [partition for slot in slots for partition in layout.inputs(slot).values()]
+        inputs = [partition for slot in slots for partition in layout.inputs(slot)]
         changelogs = [partition for slot in slots for partition in layout.changelogs(slot).values()]
-        progress = [Partition(progress_topic(layout.plan.app), slot) for slot in slots]
+        progress = [Partition(layout.names.progress, slot) for slot in slots]
         # This waits out a commit that the last owner has under way. Log ends read before it could miss that commit.
         group_offsets = broker.committed(layout.plan.app, inputs, timeout)
         starts = broker.start_offsets([*inputs, *changelogs, *progress], timeout)

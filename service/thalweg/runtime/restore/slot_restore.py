@@ -5,8 +5,7 @@ from collections.abc import Generator
 from msgspec.structs import replace
 
 from thalweg.broker.interface import Partition
-from thalweg.runtime.deployment.topics import progress_topic
-from thalweg.runtime.formats.progress import InputProgress, Progress, last_progress
+from thalweg.runtime.formats.progress import InputProgress, Progress, input_key, last_progress
 from thalweg.runtime.formats.topic_io import LogReader
 from thalweg.runtime.restore.audit import StoreAudit
 from thalweg.runtime.restore.bounds import LogBounds
@@ -52,7 +51,7 @@ class SlotRestore:
             return restored
 
     def _restore(self, bounds: LogBounds) -> Generator[None, None, Restored]:
-        progress_log, progress = Partition(progress_topic(self._layout.plan.app), self.number), Progress()
+        progress_log, progress = Partition(self._layout.names.progress, self.number), Progress()
         for found in last_progress(self._logs, bounds.starts, {progress_log: bounds.ends[progress_log]}):
             if found is None:
                 yield
@@ -70,8 +69,8 @@ class SlotRestore:
     def _with_every_input(self, progress: Progress, bounds: LogBounds) -> Progress:
         """Checks the saved offset of each input, and gives a new input its first."""
         sources, inputs = self._layout.plan.sources, dict(progress.inputs)
-        for step, partition in self._layout.inputs(self.number).items():
-            bounds.check(partition, inputs.get(partition.topic))
+        for partition, step in self._layout.inputs(self.number).items():
+            bounds.check(partition, inputs.get(key := input_key(partition, self.number)))
             first = bounds.ends if step in sources and sources[step].start == "latest" else bounds.starts
-            inputs.setdefault(partition.topic, InputProgress(first[partition]))
+            inputs.setdefault(key, InputProgress(first[partition]))
         return replace(progress, inputs=inputs)

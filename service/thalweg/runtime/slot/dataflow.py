@@ -23,7 +23,7 @@ class Dataflow:
         self,
         slot: int,
         steps: Sequence[Step],
-        inputs: Mapping[Step, Input],
+        inputs: Mapping[Step, Sequence[Input]],
         stores: Stores,
         saved: Mapping[str, StepProgress],
         services: Services,
@@ -44,10 +44,10 @@ class Dataflow:
         # Smaller than an input's batches: emitting can turn slow at once, as when timers follow cheap rows.
         self.sizer = services.batch_sizer(steps, BATCH_ROWS // 2)
         for step in steps:
-            self._add(step, inputs.get(step), saved.get(step.name or ""))
-        for shuffle in (plan := services.layout.plan).shuffles:
+            self._add(step, inputs.get(step, ()), saved.get(step.name or ""))
+        for shuffle in services.layout.plan.shuffles:
             if upstream := self.runners.get(shuffle.inputs[0].step):
-                send = partial(self._send, shuffle, plan.topic_read_by(shuffle), upstream)
+                send = partial(self._send, shuffle, services.layout.names.read_by(shuffle), upstream)
                 upstream.connect(shuffle.inputs[0].output, send, MAIN)
                 self._senders.append((shuffle, upstream))
         self._operating = [runner for runner in self.runners.values() if runner.operator]
@@ -118,12 +118,12 @@ class Dataflow:
     def progress(self) -> dict[str, StepProgress]:
         return {step.name: runner.progress() for step, runner in self.runners.items() if step.name}
 
-    def _add(self, step: Step, input_: Input | None, saved: StepProgress | None) -> None:
+    def _add(self, step: Step, inputs: Sequence[Input], saved: StepProgress | None) -> None:
         runners = self.runners
-        if input_ is not None:
-            runners[step] = StepRunner(step, self, input_.watermarks, saved)
+        if inputs:
+            runners[step] = StepRunner(step, self, lambda: [w for each in inputs for w in each.watermarks()], saved)
             return
-        # An input with fewer partitions than the step is absent from the step's higher slots.
+        # An input that is narrower than the step is absent from the step's higher slots.
         timed = [runners[edge.step] for edge in step.timed_inputs if edge.step in runners]
         runners[step] = StepRunner(step, self, lambda: [upstream.output_watermark for upstream in timed], saved)
         for port, edge in enumerate(step.inputs):

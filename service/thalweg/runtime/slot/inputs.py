@@ -237,7 +237,7 @@ class ShuffleInput(Input):
         self, step: Step, partition: Partition, saved: InputProgress, services: Services, sizer: BatchSizer
     ) -> None:
         super().__init__(step, partition, saved, services, sizer)
-        senders = range(services.layout.partition_counts[step.inputs[0].step])
+        senders = range(services.layout.widths[step.inputs[0].step])
         self.senders = {sender: saved.watermarks.get(sender, NO_WATERMARK) for sender in senders}
         self._unreported = self.senders.keys() - saved.watermarks.keys()
         self._rows_done = saved.rows_done

@@ -160,13 +160,13 @@ class _ShuffleBuffer:
     """
 
     def __init__(self, shuffle: Step, layout: Layout, registry: Registry | None) -> None:
-        self.topic = layout.plan.topic_read_by(shuffle)
+        self.topic = layout.names.read_by(shuffle)
         self._waking = False
         self._only_for = layout.plan.only_counted.get(shuffle, [])
         self._place = layout.placement(shuffle, registry)
         self._places: dict[bytes | None, int] = {None: 0}
         self._room_for_places = self._most_for_places = _PLACES_BYTES // len(layout.plan.shuffles)
-        self._partitions = range(layout.partition_counts[shuffle])
+        self._partitions = range(layout.widths[shuffle])
         self.clear()
 
     def clear(self) -> None:

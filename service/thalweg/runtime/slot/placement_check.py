@@ -7,7 +7,7 @@ from thalweg.core.errors import ThalwegError
 from thalweg.operators.plan import Step
 from thalweg.runtime.deployment.growth import REGROUP, remedy_for_growth
 from thalweg.runtime.deployment.placement import placement_rule
-from thalweg.runtime.deployment.topics import keyed_steps
+from thalweg.runtime.deployment.sizing import keyed_steps
 from thalweg.runtime.slot.services import Services
 
 
@@ -17,7 +17,7 @@ class PlacementCheck:
     def __init__(self, source: Step, partition: Partition, services: Services) -> None:
         layout = services.layout
         self._source, self._partition, self._plan = source, partition, layout.plan
-        self._count = layout.partition_counts[source]
+        self._count = layout.widths[source]
         self._rule = placement_rule(layout, source, services.registry)
         watched = layout.watched.get(partition.topic, ()) if keyed_steps(layout.plan, source) else ()
         self._moved_here = {key for key, number in watched if number == partition.number}

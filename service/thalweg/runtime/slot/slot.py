@@ -7,7 +7,7 @@ import msgspec
 
 from thalweg.broker.interface import GroupOffset, Partition
 from thalweg.operators.plan import Step
-from thalweg.runtime.formats.progress import Progress, group_offset
+from thalweg.runtime.formats.progress import Progress, group_offset, input_key
 from thalweg.runtime.formats.topic_io import Offsets
 from thalweg.runtime.slot.dataflow import Dataflow
 from thalweg.runtime.slot.fiber import Fiber
@@ -69,7 +69,7 @@ class Slot:
         self._changelogs = layout.changelogs(number)
         self._repairs = restored.repairs
         self._services = services
-        stages = ([step for step in stage if number < layout.partition_counts[step]] for stage in layout.plan.stages)
+        stages = ([step for step in stage if number < layout.widths[step]] for stage in layout.plan.stages)
         self.tasks = [
             Task(number, steps, self.stores, saved, restored.input_ends, services) for steps in stages if steps
         ]
@@ -103,7 +103,7 @@ class Slot:
         inputs, steps, reported = dict(before.inputs), dict(before.steps), set(before.reported_to)
         for task in tasks:
             task.join_checkpoint()
-            inputs |= {input_.partition.topic: input_.progress() for input_ in task.inputs}
+            inputs |= {input_key(input_.partition, self.number): input_.progress() for input_ in task.inputs}
             steps |= task.dataflow.progress()
             reported |= task.bootstrap.reported()
         changes = self.stores.take_changes(
@@ -116,7 +116,7 @@ class Slot:
 
     def group_offsets(self, progress: Progress) -> dict[Partition, GroupOffset]:
         partitions = (input_.partition for input_ in self.inputs)
-        return {partition: group_offset(progress.inputs[partition.topic].offset) for partition in partitions}
+        return {each: group_offset(progress.inputs[input_key(each, self.number)].offset) for each in partitions}
 
     def apply(self, checkpoint: SlotCheckpoint, committed: Committed) -> None:
         """Writes the checkpoint's changes to disk, once Kafka has committed them."""

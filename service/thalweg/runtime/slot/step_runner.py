@@ -40,7 +40,7 @@ class StepRunner:
             Watermark(saved.watermark, saved.status) if saved else NO_WATERMARK,
             saved.all_count_until if saved else NO_TIME,
             max((source.idle_after or 0 for source in sources), default=0),
-            [plan.watermark_delays[upstream] for upstream in timed],
+            [plan.watermark_delays[upstream] for upstream in timed or [step]],
             dataflow.services.clock,
             # Time drifts where it is waited for. Were the sources to drift, the first to fall silent would run ahead.
             drifts=bool(step.stores) and any(source.advance_when_idle for source in sources),

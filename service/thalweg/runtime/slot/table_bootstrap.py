@@ -4,7 +4,7 @@ A table behind a shuffle has been read once every sender has reported a watermar
 back until its own inputs have been read.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 from thalweg.broker.interface import Partition
 from thalweg.operators.plan import Plan, Step
@@ -18,19 +18,19 @@ class TableBootstrap:
         self,
         plan: Plan,
         steps: Collection[Step],
-        inputs: Mapping[Step, Input],
+        inputs: Mapping[Step, Sequence[Input]],
         ends: Mapping[Partition, int],
         reported: Collection[str],
     ) -> None:
         """`reported` names the shuffles to which this slot has sent its first watermark."""
 
         def here(wanted: Collection[Step]) -> list[Input]:
-            return [inputs[step] for step in wanted if step in inputs]
+            return [input_ for step in wanted for input_ in inputs.get(step, ())]
 
         waits = _waits(plan)
         self.tables = {needed for tables in waits.values() for table in tables for needed in _needs(plan, {}, table)}
         self._ends = ends
-        self._waiting = {inputs[step]: here(tables) for step, tables in waits.items() if step in inputs}
+        self._waiting = {stream: here(tables) for step, tables in waits.items() for stream in here([step])}
         fed = (shuffle for shuffle in self.tables & plan.shuffles.keys() if shuffle.inputs[0].step in steps)
         self._shuffles = {shuffle: here(_senders(plan, shuffle)) for shuffle in fed}
         self._unreported = {shuffle for shuffle in self._shuffles if shuffle.name not in reported}

@@ -1,6 +1,7 @@
 """The part of a slot that runs, waits and is committed as one."""
 
 from collections.abc import Callable, Sequence
+from itertools import chain
 from time import perf_counter
 from typing import Final, NamedTuple
 
@@ -8,7 +9,7 @@ from thalweg.core.time import END_OF_TIME
 from thalweg.core.watermarks import WatermarkStatus
 from thalweg.operators.operator import BATCH_ROWS
 from thalweg.operators.plan import Step
-from thalweg.runtime.formats.progress import Progress
+from thalweg.runtime.formats.progress import Progress, input_key
 from thalweg.runtime.formats.topic_io import Offsets
 from thalweg.runtime.slot.dataflow import Dataflow
 from thalweg.runtime.slot.fiber import Fiber
@@ -52,16 +53,15 @@ class Task:
         self._batch = _BatchStart(0, 0, 0.0)
         self._touched_at = 0.0
         self._cancelled = False
-        inputs = {
-            step: (SourceInput if step in plan.sources else ShuffleInput)(
-                step, partition, saved.inputs[partition.topic], services, services.batch_sizer(steps)
-            )
-            for step, partition in services.layout.inputs(slot).items()
-            if step in steps
-        }
+        inputs: dict[Step, list[Input]] = {}
+        for partition, step in services.layout.inputs(slot).items():
+            if step in steps:
+                kind, start = SourceInput if step in plan.sources else ShuffleInput, input_key(partition, slot)
+                input_ = kind(step, partition, saved.inputs[start], services, services.batch_sizer(steps))
+                inputs.setdefault(step, []).append(input_)
         self.bootstrap = TableBootstrap(plan, steps, inputs, input_ends, saved.reported_to)
         # Of what arrives together, a table's rows go first, so that a stream's record finds them.
-        self.inputs = sorted(inputs.values(), key=lambda input_: input_.step not in self.bootstrap.tables)
+        self.inputs = sorted(chain(*inputs.values()), key=lambda input_: input_.step not in self.bootstrap.tables)
         self.sources = [input_ for input_ in self.inputs if isinstance(input_, SourceInput)]
         self.dataflow = Dataflow(slot, steps, inputs, stores, saved.steps, services, self._fiber)
         for runner in self.dataflow.runners.values():

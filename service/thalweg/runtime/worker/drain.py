@@ -29,11 +29,7 @@ class Drain:
         self._worker = worker
         layout = worker.layout
         refuse_loops(layout.plan)
-        partitions = [
-            Partition(source.topic, number)
-            for step, source in layout.plan.sources.items()
-            for number in range(layout.partition_counts[step])
-        ]
+        partitions = [partition for step in layout.plan.sources for partition in layout.partitions(step)]
         self._ends = worker.broker.end_offsets(partitions, stable=True)
         self._starts: dict[Partition, int] = {}
         self._closing = layout.closing

@@ -26,7 +26,7 @@ from thalweg.runtime.commit.schedule import CommitSchedule
 from thalweg.runtime.commit_size import CommitSize
 from thalweg.runtime.deployment.members import MemberMetadata
 from thalweg.runtime.deployment.topic_changes import TopicGuard
-from thalweg.runtime.deployment.topics import Layout, slots_topic
+from thalweg.runtime.deployment.topics import Layout
 from thalweg.runtime.fetch.fetcher import Fetcher
 from thalweg.runtime.fetch.idleness import IdlenessDetector
 from thalweg.runtime.losses import LossLog
@@ -103,7 +103,7 @@ class Worker:
 
         limits = OutputLimits(broker, layout, clock)
         self._committer = COMMITTERS[settings.guarantee](
-            broker, plan.app, identity, settings, clock, metrics, limits, self._keep_trying
+            broker, layout.names, identity, settings, clock, metrics, limits, self._keep_trying
         )
         outbox = Outbox(layout, registry, clock, limits, self._committer.send, holds=self._committer.holds_output)
         errors, opened = ErrorHandler(plan, outbox, metrics, clock), OpenDisks(disks)
@@ -143,7 +143,7 @@ class Worker:
         self.name = settings.instance_id or identity[:8]
         group = GroupConfig(
             plan.app,
-            slots_topic(plan.app),
+            layout.names.slots,
             MemberMetadata(self.name, settings.session_timeout, settings.advertise).client_id(),
             settings.session_timeout,
             settings.poll_timeout,

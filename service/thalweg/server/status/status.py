@@ -13,7 +13,7 @@ from thalweg.broker.interface import Partition
 from thalweg.core.errors import ThalwegError
 from thalweg.operators.operator import MAIN
 from thalweg.operators.plan import Plan, Step
-from thalweg.runtime.deployment.topics import Layout
+from thalweg.runtime.deployment.topics import Layout, TopicNames
 from thalweg.runtime.formats.progress import Progress
 from thalweg.runtime.losses import losses_among
 from thalweg.runtime.metrics import Histogram
@@ -231,13 +231,14 @@ def _workers(facts: Facts) -> list[WorkerStatus]:
 
 def _steps(plan: Plan, facts: Facts) -> list[StepStatus]:
     ids, reports = step_ids(plan), facts.reports
+    names = facts.layout.names if facts.layout else TopicNames(plan.app)
     all_seconds = sum(sum(report.recent.step_seconds.values()) for report in reports)
 
     def status(step: Step, word: str) -> StepStatus:
         counts = [report.counts[word] for report in reports if word in report.counts]
         rates = [report.rates[word] for report in reports if word in report.rates]
         seconds = sum(report.recent.step_seconds.get(word, 0.0) for report in reports)
-        reads = plan.topic_read_by(step) if step in plan.sources or step in plan.shuffles else None
+        reads = names.read_by(step) if step in plan.sources or step in plan.shuffles else None
         return StepStatus(
             id=word,
             kind=step.kind,

@@ -13,7 +13,7 @@ from thalweg.core.time import END_OF_TIME, NO_TIME, format_time
 from thalweg.core.watermarks import NO_WATERMARK, WatermarkStatus, is_live
 from thalweg.operators.plan import Plan, Source, Step
 from thalweg.runtime.deployment.topics import Layout
-from thalweg.runtime.formats.progress import InputProgress, Progress
+from thalweg.runtime.formats.progress import InputProgress, Progress, input_key
 
 _FAR_BEHIND: Final = 60_000
 _QUEUED_MESSAGES: Final = 100
@@ -56,18 +56,17 @@ def partition_statuses(
 ) -> list[PartitionStatus]:
     statuses = []
     for stage_input in (*layout.plan.sources, *layout.plan.shuffles):
-        topic, is_source = layout.plan.topic_read_by(stage_input), stage_input in layout.plan.sources
-        for slot in range(layout.partition_counts[stage_input]):
-            held = bounds.get(Partition(topic, slot))
+        is_source = stage_input in layout.plan.sources
+        for partition in layout.partitions(stage_input):
+            held, slot = bounds.get(partition), partition.number % layout.widths[stage_input]
             committed = progress.get(slot, Progress())
-            saved = committed.inputs.get(topic) or InputProgress(0 if held is None else held.start)
+            saved = committed.inputs.get(input_key(partition, slot)) or InputProgress(0 if held is None else held.start)
             watermarks = list(saved.watermarks.values()) or [NO_WATERMARK]
             moving = [watermark.time for watermark in watermarks if watermark.status is not WatermarkStatus.IDLE]
             tracked = committed.steps.get(stage_input.name or "")
             statuses.append(
                 PartitionStatus(
-                    topic,
-                    slot,
+                    *partition,
                     "source" if is_source else "repartition",
                     owners.get(slot),
                     saved.offset,
@@ -92,7 +91,7 @@ def step_watermark(layout: Layout, step: Step, progress: Mapping[int, Progress])
 def _slot_times(layout: Layout, step: Step, progress: Mapping[int, Progress]) -> dict[int, int]:
     """Leaves out a slot that went idle before its first record, as nothing waits there; unless all did."""
     times, in_use = {}, {}
-    for slot in range(layout.partition_counts[step]):
+    for slot in range(layout.widths[step]):
         saved = progress.get(slot, Progress()).steps.get(step.name or "")
         times[slot] = saved.watermark if saved else NO_TIME
         if not saved or saved.status is not WatermarkStatus.IDLE or saved.watermark > NO_TIME:
@@ -109,7 +108,7 @@ def waiting_steps(
             times = _slot_times(layout, step, progress)
             if (lowest := min(times.values())) < END_OF_TIME // 2:
                 slots = {slot for slot, time in times.items() if time == lowest}
-                found.append(_Diagnosis(layout.plan, step, known_time(lowest), slots, partitions, now).explained())
+                found.append(_Diagnosis(layout, step, known_time(lowest), slots, partitions, now).explained())
     return found
 
 
@@ -118,22 +117,25 @@ class _Diagnosis:
 
     def __init__(
         self,
-        plan: Plan,
+        layout: Layout,
         step: Step,
         watermark: int | None,
         slots: Collection[int],
         partitions: Sequence[PartitionStatus],
         now: int,
     ) -> None:
+        plan, read_by = layout.plan, layout.names.read_by
         self._step, self._watermark, self._now = step, watermark, now
         self._sources = {plan.sources[source].topic: plan.sources[source] for source in plan.time_sources[step]}
         behind = _hold_backs(plan, step)
-        self._hold_back = {plan.topic_read_by(stage_input): by for stage_input, by in behind.items()}
-        # Time reaches a slot from its own partition of a topic, or through a repartition topic from all of them.
+        self._hold_back = {read_by(stage_input): by for stage_input, by in behind.items()}
+        # Time reaches a slot from its own partitions of a topic, or through a repartition topic from all of them.
         senders = [stage_input.inputs[0].step for stage_input in behind if stage_input in plan.shuffles]
-        shuffled = {plan.topic_read_by(stage_input) for sender in senders for stage_input in plan.stage_inputs[sender]}
+        shuffled = {read_by(stage_input) for sender in senders for stage_input in plan.stage_inputs[sender]}
         self._all = [each for each in partitions if each.topic in self._sources]
-        felt = [p for p in partitions if p.topic in self._hold_back and (p.topic in shuffled or p.partition in slots)]
+        widths = {read_by(stage_input): layout.widths[stage_input] for stage_input in behind}
+        read = (each for each in partitions if each.topic in widths)
+        felt = [each for each in read if each.topic in shuffled or each.partition % widths[each.topic] in slots]
         self._inputs = [each for each in felt if each.role == "source"] or self._all
         self._on_the_way = [each for each in felt if each.role == "repartition"]
 

@@ -12,6 +12,7 @@ from prometheus_client.utils import floatToGoString
 
 from thalweg.core.time import END_OF_TIME, NO_TIME
 from thalweg.operators.plan import Plan
+from thalweg.runtime.formats.progress import input_partition
 from thalweg.runtime.metrics import Histogram
 from thalweg.server.telemetry.histograms import count_up_to
 from thalweg.server.telemetry.report import Report, StepCounts, counted_ids, step_ids
@@ -101,7 +102,9 @@ class PrometheusMetrics(Collector):
             return (([topic], total) for topic, total in totals.items())
 
         def lags(report: Report) -> Iterator[tuple[list[str], int]]:
-            return (([topic, str(n)], lag) for n, slot in report.slots.items() for topic, lag in slot.lag.items())
+            for number, slot in report.slots.items():
+                for key, lag in slot.lag.items():
+                    yield list(map(str, input_partition(key, number))), lag
 
         yield self._family(CounterMetricFamily, "records_in", "Source records read and committed.", ["topic"], read)
         yield self._family(CounterMetricFamily, "records_out", "Records written and committed.", ["topic"], written)

@@ -37,7 +37,7 @@ class SlotReport(Struct, frozen=True):
     progress: Progress = field(default_factory=Progress)
     """As committed."""
     lag: dict[str, int] = {}
-    """By topic."""
+    """By `input_key`."""
     watermarks: dict[str, int] = {}
     """By step."""
 

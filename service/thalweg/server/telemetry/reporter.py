@@ -7,6 +7,7 @@ from typing import Any, Final, NamedTuple
 from weakref import WeakKeyDictionary
 
 from thalweg.broker.interface import Partition
+from thalweg.runtime.formats.progress import input_key, input_partition
 from thalweg.runtime.metrics import Histogram
 from thalweg.runtime.slot.slot import Slot
 from thalweg.runtime.worker.slots import SlotState
@@ -121,7 +122,8 @@ class Reporter:
         rate_in = (now.records_in - before.records_in) / (now.at - before.at)
         rate_out = (now.records_out - before.records_out) / (now.at - before.at)
         self._peak = max(self._peak, rate_in)
-        lag = sum(slot.lag.get(source.topic, 0) for slot in slots for source in self._plan.sources.values())
+        topics = {source.topic for source in self._plan.sources.values()}
+        lag = sum(lag for slot in slots for key, lag in slot.lag.items() if input_partition(key, 0).topic in topics)
         p50, p99 = (latency.p50, latency.p99) if latency else (None, None)
         time = self._worker.clock.now()
         while self._history and self._history[-1].time > time:  # The clock stepped back, and points must stay in order.
@@ -165,12 +167,12 @@ class Reporter:
         )
 
     def _slot(self, slot: Slot) -> SlotReport:
-        lags = {}
+        lags: dict[str, int] = {}
         for each in slot.inputs:
             # A paused partition is not fetched, so its end is the last that was seen.
             if (lag := self._worker.fetcher.lag(each)) is not None:
                 self._ends[each.partition] = each.offset + lag
-            lags[each.partition.topic] = max(0, self._ends.get(each.partition, 0) - each.offset)
+            lags[input_key(each.partition, slot.number)] = max(0, self._ends.get(each.partition, 0) - each.offset)
         runners = slot.runners
         times = {
             self._ids[step]: runners[step].watermark for step in runners if step.name or step in self._plan.sources
