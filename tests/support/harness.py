@@ -1,17 +1,20 @@
 """Runs a topology through `Driver` while all that must not matter is varied at random.
 
 That is: how partitions interleave, where batches are cut, how much a watermark emits at once, how large the
-cache is, when commits happen, and crashes with and without the disk.
+cache is, when commits happen, aborts, and crashes with and without the disk.
 The same `random.Random` state gives the same run.
 """
 
+import random
 from collections import defaultdict, deque
 from dataclasses import dataclass, replace
 
 import pytest
 
+from thalweg.broker.errors import AbortError, WriterLostError
 from thalweg.broker.partitioner import partition_for
 from thalweg.dsl import Topic
+from thalweg.runtime.worker.health import Health
 from thalweg.state.memory import MemoryDisks
 from thalweg.testing import Driver
 
@@ -79,6 +82,7 @@ class TroubledDriver(Driver):
     def __init__(self, app, rng, **options):
         super().__init__(app, **options)
         self._rng = rng
+        self._aborts = random.Random(str(rng.getstate()))
 
     def feed(self, sent):
         """Sends the records in this order, a burst at a time. Yields how many are committed after each burst."""
@@ -92,6 +96,8 @@ class TroubledDriver(Driver):
                     self.send(record.topic, record.key, record.value, **options)
                 if self._rng.random() < 0.4:
                     self._crash_part_way()
+                elif self._aborts.random() < 0.4:
+                    self._abort_part_way()
             count += len(burst)
             yield count
 
@@ -114,6 +120,26 @@ class TroubledDriver(Driver):
         self._crash()
         if self._rng.random() < 0.5:
             self._disks = MemoryDisks()
+
+    def _abort_part_way(self):
+        """Fails one call of the producer. A commit whose reply is lost has landed all the same."""
+        worker, rng = self._worker(), self._aborts
+        at = rng.choice([("writer.send", "before"), ("writer.send_offsets", "before"), ("writer.commit", "after")])
+        passes = iter(range(rng.randrange(3)))
+
+        def fail(*call):
+            if call == at and next(passes, None) is None:
+                worker.broker.set_hook(None)
+                raise (WriterLostError if call[1] == "after" else AbortError)("the harness says so")
+
+        worker.broker.set_hook(fail)
+        with self._working():
+            for _ in range(rng.randrange(1, 8)):
+                worker.poll(may_wait=False)
+            if rng.random() < 0.3:
+                worker._abort()  # Between two commits, where operators still owe their `before_commit`.
+        worker.broker.set_hook(None)
+        worker.health = Health(self._clock, self._settings)  # It would back off, on a clock that stands still.
 
     def _tuning(self):
         cache_bytes = self._rng.choice([1, 4000, 10**8, 10**8])

@@ -1,11 +1,12 @@
 """How a worker's memory is shared out, and how much work it takes on at a time."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import Any, Final
 
 from thalweg.runtime.settings import MIB
+from thalweg.state.kept import KeptCache
 from thalweg.state.store import KeyValueStore
 
 _INTERPRETER: Final = 80 * MIB
@@ -60,22 +61,30 @@ class Cache:
 
     stores: Callable[[], Iterable[KeyValueStore[Any]]]
     limit: int
+    kept: Collection[KeptCache] = ()
+    """A live view of what waits for slots that are recovering. It is the first to go."""
 
     def is_full(self, most_dirty: float = math.inf) -> bool:
         """Only a commit makes room, since changed entries cannot go to disk before it."""
         dirty = sum(store.dirty_bytes for store in self.stores())
         if dirty > min(self.limit // 3, most_dirty):
             return True
-        return dirty + sum(store.cached_bytes for store in self.stores()) > self.limit
+        return dirty + self._clean_bytes() > self.limit
 
     def trim(self) -> None:
         """Evicts enough to leave room for the next commit's changes. Every change taken must be on disk."""
         stores = list(self.stores())
         for store in (takers := [store for store in stores if store.uses_spare]):
             store.share_spare(self.limit // 4 // len(takers))
+        if self._clean_bytes() > self.limit * 3 // 4:
+            for kept in self.kept:
+                kept.clear()
         if sum(store.recent_bytes for store in stores) > self.limit // 3:
             for store in stores:
                 store.evict()
         if sum(store.cached_bytes for store in stores) > self.limit * 3 // 4:
             for store in stores:
                 store.evict()
+
+    def _clean_bytes(self) -> int:
+        return sum(store.cached_bytes for store in self.stores()) + sum(kept.size for kept in self.kept)

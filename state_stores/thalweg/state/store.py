@@ -1,8 +1,9 @@
 """Live objects in a write-back cache, over a disk that holds only what is committed."""
 
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import chain, islice
 from operator import itemgetter
 from typing import Any, Final, Generic, Protocol, TypeVar
@@ -54,6 +55,25 @@ class Derived(Protocol):
 
     def on_evict(self) -> None:
         """Lets go of the store's values. It may be called at any time between two calls of the operator."""
+
+
+@dataclass(frozen=True)
+class CleanEntries:
+    """Both generations of a cache, on their way from a store that is thrown away to the one that replaces it."""
+
+    young: dict[bytes, Any]
+    old: dict[bytes, Any]
+    sizes: CachedSizes
+
+    @property
+    def size(self) -> int:
+        return int((len(self.young) + len(self.old)) * self.sizes.typical) + self.sizes.large_bytes
+
+    def forget(self, keys: Collection[bytes]) -> None:
+        for key in keys:
+            self.young.pop(key, None)
+            self.old.pop(key, None)
+        self.sizes.forget(keys)
 
 
 class KeyValueStore(Generic[V]):
@@ -271,6 +291,20 @@ class KeyValueStore(Generic[V]):
             for derived in self._derived:
                 derived.on_evict()
         self._old, self._young = self._young, {}
+
+    def take_clean(self) -> CleanEntries:
+        """Empties the cache, and returns the entries that have not changed since `take_changes`.
+
+        An object that was changed in place is known only by its `put`, so no operator's call may have been cut short.
+        """
+        entries = CleanEntries(self._young, self._old, self._sizes)
+        entries.forget(self._dirty.keys() | self._deleted)
+        self._young, self._old, self._sizes = {}, {}, CachedSizes()
+        return entries
+
+    def adopt(self, entries: CleanEntries) -> None:
+        """Gives a new store its cache. Each entry must equal what the disk holds."""
+        self._young, self._old, self._sizes = entries.young, entries.old, entries.sizes
 
     def _undo_put(self, key: bytes, change: Any) -> None:
         if change is _CLEAN:

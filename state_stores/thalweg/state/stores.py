@@ -12,6 +12,7 @@ from typing import Any, Final, TypeVar
 import msgspec
 
 from thalweg.state.disk import Change, Changes, Disk, DiskDamagedError, after_prefix
+from thalweg.state.kept import KeptCache
 from thalweg.state.sizes import OBJECT_GROWTH
 from thalweg.state.store import KeyValueStore
 
@@ -41,20 +42,28 @@ def changelog_key(section: int, key: bytes) -> bytes:
 class Stores:
     """The stores on one disk, with how far the disk has followed each one's changelog.
 
-    After any failure it is thrown away with all that is uncommitted, while the disk stays open.
+    After any failure it is thrown away with all that is uncommitted, while the disk stays open. What
+    `keep_clean` has put in `kept` goes to the next `Stores` on that disk.
     """
 
-    def __init__(self, disk: Disk) -> None:
+    def __init__(self, disk: Disk, kept: KeptCache | None = None) -> None:
         self._disk = disk
         self._sections: dict[tuple[str, int], KeyValueStore[Any]] = {}
         self.positions = _read_positions(disk)
+        self._unwritten: list[Mapping[str, Changes]] = []
+        """Changes that the caches count as clean, but that are not on disk yet."""
+        self._kept = kept or KeptCache()
+        self._kept.check(self.positions)
 
     def open(
         self, name: str, section: int, encode: Callable[[V], bytes], decode: Callable[[bytes], V]
     ) -> KeyValueStore[V]:
         if (name, section) not in self._sections:
-            prefix = _disk_prefix(name) + changelog_key(section, b"")
-            self._sections[name, section] = KeyValueStore(self._disk, prefix, encode, decode, name)
+            tag = changelog_key(section, b"")
+            store = KeyValueStore(self._disk, _disk_prefix(name) + tag, encode, decode, name)
+            if entries := self._kept.take(name, tag):
+                store.adopt(entries)
+            self._sections[name, section] = store
         return self._sections[name, section]
 
     def __iter__(self) -> Iterator[KeyValueStore[Any]]:
@@ -85,7 +94,17 @@ class Stores:
             wanted = names is None or name in names
             if wanted and store.dirty_bytes and (changed := store.take_changes(changelog_key(section, b""))):
                 changes[name] = changes[name] | changed if name in changes else changed
+        if changes:
+            self._unwritten.append(changes)
         return changes
+
+    def keep_clean(self, names: Container[str]) -> None:
+        """Sets aside the cached entries of these stores that equal the disk's. Nothing may use the stores after it."""
+        for (name, section), store in self._sections.items():
+            if name in names:
+                self._kept.put(name, changelog_key(section, b""), store.take_clean())
+        for changes in self._unwritten:
+            self._kept.forget(changes)
 
     def committed(self, name: str, keys: list[bytes]) -> Changes:
         """Changelog records that restate what the disk holds under these changelog keys."""
@@ -114,6 +133,8 @@ class Stores:
         entries = [_on_disk(name, records) for name, records in changes.items()]
         note = _POSITIONS_KEY, FORMAT + msgspec.msgpack.encode(self.positions)
         self._disk.write(chain(*entries, [note]), bulk=bulk)
+        self._unwritten = []
+        self._kept.note_write(changes, self.positions)
 
     def dirty_bytes(self) -> int:
         return sum(store.dirty_bytes for store in self)

@@ -78,11 +78,11 @@ class ChangelogFollower:
         """Opens the disk, or an empty one if it cannot be trusted, and finds where it stands in each changelog."""
         disks, name = self._services.disks, disk_name(self._slot)
         try:
-            return self._with_positions(Stores(disks.open(name)), bounds)
+            return self._with_positions(disks.stores(name), bounds)
         except DiskDamagedError as error:
             log.warning("slot %d: rebuilding its disk from the changelogs, because %s", self._slot, error)
             disks.destroy(name)
-            return self._with_positions(Stores(disks.open(name)), bounds)
+            return self._with_positions(disks.stores(name), bounds)
 
     def _with_positions(self, stores: Stores, bounds: LogBounds) -> tuple[Stores, dict[str, ChangelogPosition]]:
         layout, now = self._services.layout, self._services.clock.now()

@@ -134,7 +134,7 @@ class Worker:
         self.fetcher = Fetcher(broker, plan, clock, budget.reader)
         self.slots = SlotManager(broker, services, self.fetcher)
         self.tasks = TaskRunner(self.slots, clock, self._between_slices)
-        self.cache = Cache(self._stores, tuning.cache_bytes or budget.cache)
+        self.cache = Cache(self._stores, tuning.cache_bytes or budget.cache, opened.kept.values())
         self._schedule = CommitSchedule(services, self.slots.running, self.fetcher, self.cache, self.queries)
         self._checkpointer = Checkpointer(services, self.slots.running, self.fetcher, self._committer, self._schedule)
         self._idleness = IdlenessDetector(broker, clock)
