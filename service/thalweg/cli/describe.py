@@ -109,7 +109,7 @@ def describe(plan: Plan) -> Description:
 
 
 def _output_name(edge: Edge) -> str:
-    own = edge.step.spec.output_names if edge.step.spec else {}
+    own = {**spec.output_names, **spec.users_outputs} if (spec := edge.step.spec) else {}
     return {MAIN: "main", LATE: "late", **own}.get(edge.output, "other")
 
 
@@ -160,7 +160,7 @@ def _mermaid(description: Description) -> Iterator[str]:
     for step in steps:
         for link in step.inputs:
             arrow = "-.->" if step.reads else "-->"
-            yield f"  s{link.step} {arrow}{'' if link.output == 'main' else f'|{link.output}|'} s{step.id}"
+            yield f"  s{link.step} {arrow}{'' if link.output == 'main' else f'|{_escaped(link.output)}|'} s{step.id}"
     yield "  classDef caveat stroke-dasharray: 4 4"
 
 

@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from decimal import MAX_PREC, Context, Decimal
+from functools import partial
 from itertools import accumulate
 from operator import countOf, eq
 from typing import Any, ClassVar, Final, TypeVar, get_origin
@@ -16,6 +17,7 @@ from typing import Any, ClassVar, Final, TypeVar, get_origin
 import msgspec
 from msgspec import inspect as info
 
+from thalweg.core.arrays import from_numpy
 from thalweg.core.codec import Codec
 from thalweg.core.errors import BadRecordError
 from thalweg.core.shapes import is_mutable, is_recursive, parts_of, shape_of
@@ -33,6 +35,7 @@ _DEPTH_CHANGE: Final = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
 _ON_TIME: Final = b',"timing":"on-time"}'
 _JSON_FOLLOWS: Final = b"\xc1"
 """The one byte that MessagePack never uses."""
+_to_builtins: Final = partial(msgspec.to_builtins, enc_hook=from_numpy)
 
 
 def type_name(of: object) -> str:
@@ -84,7 +87,7 @@ class JsonCodec(TypedCodec[T]):
 
     def __init__(self, of: Any) -> None:
         super().__init__(of)
-        encode: Callable[[Any], bytes] = msgspec.json.Encoder().encode
+        encode: Callable[[Any], bytes] = msgspec.json.Encoder(enc_hook=from_numpy).encode
         decode: Callable[[bytes], Any] = msgspec.json.Decoder(of).decode
         if self._holds(info.FloatType, info.AnyType):
             encode = _finite_only(encode)
@@ -148,7 +151,7 @@ class PackCodec(TypedCodec[T]):
 
     def __init__(self, of: Any) -> None:
         super().__init__(of)
-        pack = msgspec.msgpack.Encoder().encode
+        pack = msgspec.msgpack.Encoder(enc_hook=from_numpy).encode
         unpack = msgspec.msgpack.Decoder(of).decode
         keeps_offsets = self._holds(info.DateTimeType)
         self._pack, self._unpack = None if keeps_offsets else pack, unpack
@@ -156,9 +159,9 @@ class PackCodec(TypedCodec[T]):
         def encode(value: Any) -> bytes:
             try:
                 # MessagePack's own timestamps would move every datetime to UTC; text keeps its offset.
-                return pack(msgspec.to_builtins(value, builtin_types=(bytes, bytearray)) if keeps_offsets else value)
+                return pack(_to_builtins(value, builtin_types=(bytes, bytearray)) if keeps_offsets else value)
             except OverflowError:
-                return _JSON_FOLLOWS + _finite_only(msgspec.json.encode)(value)
+                return _JSON_FOLLOWS + _finite_only(partial(msgspec.json.encode, enc_hook=from_numpy))(value)
 
         def decode(data: bytes) -> Any:
             return msgspec.json.decode(data[1:], type=of) if data[:1] == _JSON_FOLLOWS else unpack(data)
@@ -191,7 +194,7 @@ def _finite_only(encode: Callable[[Any], bytes]) -> Callable[[Any], bytes]:
     def encode_finite(value: Any) -> bytes:
         data = encode(value)
         if b"null" in data:
-            waiting = [msgspec.to_builtins(value)]
+            waiting = [_to_builtins(value)]
             for item in waiting:
                 kind = type(item)
                 if kind is dict:
@@ -228,6 +231,13 @@ def nests_deeper_than(limit: int, data: bytes) -> bool:
         return False
     brackets = _JSON_STRING.sub(b"", data).translate(None, _NOT_BRACKETS)
     return any(map(limit.__lt__, accumulate(map(_DEPTH_CHANGE.__getitem__, brackets))))
+
+
+def canonical_json(value: object) -> bytes:
+    """Spells a value of no declared type as a JSON key is spelt, so that equal values have equal bytes."""
+    if type(value) not in (str, int):
+        value = _canonical(_to_builtins(value, builtin_types=(datetime, Decimal), order="deterministic"), True)
+    return msgspec.json.encode(value)
 
 
 def _canonical(item: Any, mixed_numbers: bool) -> Any:

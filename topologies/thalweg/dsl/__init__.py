@@ -11,7 +11,7 @@ from thalweg.dsl.durations import Ttl, days, hours, milliseconds, minutes, secon
 from thalweg.dsl.groups import Groups
 from thalweg.dsl.joins import AsOf, Near
 from thalweg.dsl.patterns import Matches, Pattern
-from thalweg.dsl.processor import Context, Processed, Processor
+from thalweg.dsl.processor import Context, Processed, Processor, SideOutput
 from thalweg.dsl.sources import SourceOptions
 from thalweg.dsl.state import Cell, Items, ListState, MapState, State, ValueState
 from thalweg.dsl.store import Store
@@ -49,6 +49,7 @@ __all__ = [
     "Results",
     "Serde",
     "Session",
+    "SideOutput",
     "Sink",
     "Skip",
     "Sliding",

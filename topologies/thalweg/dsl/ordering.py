@@ -13,6 +13,16 @@ def sorted_by(flow: Flow) -> str | None:
     return edge.step.name if edge.step.spec and edge.step.spec.sorts_by_time and edge.output == MAIN else None
 
 
+def arrives_alike(flow: Flow) -> bool:
+    """Returns whether each key's rows come in the same order in every run, having been sorted or never mixed."""
+    edge = flow.edge
+    while (spec := edge.step.spec) and not (spec.sorts_by_time and edge.output == MAIN):
+        if len(edge.step.timed_inputs) != 1 or spec.reorders_ties:
+            return False
+        edge = edge.step.timed_inputs[0]
+    return not isinstance(edge.step.role, Shuffle)
+
+
 def may_overtake(*flows: Flow) -> bool:
     """Returns whether a flow's rows of the same time and origin can come in a different order in another run."""
     return any(_mixes(step) for flow in flows for step in _steps_above(flow.edge))

@@ -3,22 +3,46 @@
 import inspect
 from collections import Counter
 from collections.abc import Mapping
+from datetime import timedelta
 from typing import Any, Generic, Protocol, TypeVar, get_args, get_origin
 
-from thalweg.core.serdes import MaybeCodec, NoCodec, not_null
+from thalweg.core.serdes import Format, MaybeCodec, NoCodec, not_null
 from thalweg.core.time import Time
-from thalweg.dsl.graph import Flow, label, mistake, need_functions, user_site
+from thalweg.dsl.graph import Flow, check_name, label, mistake, need_functions, user_site
 from thalweg.dsl.inference import declared_codec
 from thalweg.dsl.ordering import caveat_of, may_overtake, sorted_by
 from thalweg.dsl.state import State
 from thalweg.dsl.store import Store, store_handle
 from thalweg.dsl.stream import Stream, WithLate, flow_of
-from thalweg.dsl.typevars import K, K_co, T, U, U_contra, V, V_co, V_contra
+from thalweg.dsl.table import GlobalTable
+from thalweg.dsl.typevars import J, K, K_co, T, U, U_contra, V, V_co, V_contra
 from thalweg.operators.operator import LATE
 from thalweg.operators.plan import StoreSpec
 from thalweg.operators.processor.in_order import InOrderSpec
 from thalweg.operators.processor.process import ProcessSpec
 from thalweg.operators.processor.state import StateSpec
+
+
+class SideOutput(Generic[T]):
+    """A further output of a processor, with a type of its own. Declare it as an attribute of the processor's class.
+
+    `Context.emit_to` writes to it, and `Processed.output` gives its stream.
+
+    Args:
+        name: Names the output within its processor. It must stay the same to keep the state of the steps that it feeds.
+        value: The type or serde of its values.
+    """
+
+    def __init__(self, name: str, value: Format[T]) -> None:
+        what = label("SideOutput", name)
+        check_name(what, name)
+        if name == "main":
+            raise mistake(what, "that is the name of the output that ctx.emit writes to; choose another")
+        self.name = name
+        self._value = declared_codec(value)
+
+    def __repr__(self) -> str:
+        return f"SideOutput({self.name!r})"
 
 
 class Context(Protocol[K_co, U_contra]):
@@ -56,16 +80,28 @@ class Context(Protocol[K_co, U_contra]):
         A value that can be changed is copied, so you may go on using it.
         """
 
+    def emit_to(self, output: SideOutput[T], value: T) -> None:
+        """Does what `emit` does, on `output`, which must be an attribute of the processor."""
+
+    def table(self, table: GlobalTable[J, T]) -> Mapping[J, T]:
+        """Returns the rows that a global table has now. The table must be an attribute of the processor.
+
+        The rows are read as you iterate, in the order of their encoded keys, so they may be larger than memory.
+        """
+
     def state(self, state: State[T]) -> T:
         """Returns this key's part of `state`, which must be an attribute of the processor."""
 
-    def set_timer(self, name: str, *, at: Time, wall_clock: bool = False) -> None:
+    def set_timer(
+        self, name: str, *, at: Time | None = None, after: timedelta | None = None, wall_clock: bool = False
+    ) -> None:
         """Arranges a call of `on_timer` for this key.
 
         Args:
             name: What `on_timer` is given. The timer replaces any of this key's that has the same name.
             at: The timer fires once the watermark is past this time.
-            wall_clock: If true, the timer fires when the worker's clock reaches `at` instead.
+            after: In place of `at`, how long after `timestamp` that time is; or with `wall_clock`, after `now`.
+            wall_clock: If true, the timer fires when the worker's clock reaches its time instead.
         """
 
     def cancel_timer(self, name: str) -> None:
@@ -96,11 +132,21 @@ class Processor(Generic[K, V_contra, U]):
 
 
 class Processed(Stream[K, V_co]):
-    """The stream of what a processor emits. `store` gives access to the processor's state."""
+    """The stream of what a processor emits. `output` gives its side outputs, and `store` its state."""
 
-    def __init__(self, flow: Flow, stores: Mapping[object, str]) -> None:
+    def __init__(self, flow: Flow, stores: Mapping[object, str], outputs: Mapping[object, int] | None = None) -> None:
         super().__init__(flow)
         self._stores = stores
+        self._outputs = outputs or {}
+
+    def output(self, output: SideOutput[T]) -> Stream[K, T]:
+        """Returns the stream of what the processor emits to `output`, one of its attributes."""
+        if not isinstance(output, SideOutput) or output not in self._outputs:
+            known = ", ".join(map(repr, self._outputs)) or "it has none"
+            raise mistake(
+                "output", f"{output!r:.80} is not a side output of this processor; give one of its attributes ({known})"
+            )
+        return Stream(self._flow.after(self._flow.edge.step, self._outputs[output], value=output._value))
 
     def store(self, state: State[T]) -> Store[K, T]:
         """Returns a handle on `state`, one of the processor's attributes, for `Driver.query` or `Topology.expose`.
@@ -127,25 +173,36 @@ def process(stream: Stream[K, V], processor: Processor[K, V, U], *, name: str) -
     flow, what = flow_of(stream), label("process", name)
     _check(what, processor)
     key, sorter = flow.need_key(what), sorted_by(flow)
-    declared = _states_of(what, processor)
+    declared, sides = _attributes(processor, State), _attributes(processor, SideOutput)
+    _need_own_names(what, "states", [state.name for state in declared])
+    _need_own_names(what, "side outputs", [side.name for side in sides])
+    tables = {table: table._source for table in _attributes(processor, GlobalTable)}
+    if any(table._graph is not flow.graph for table in tables):
+        raise mistake(what, "its global table belongs to another Topology; build them on the same one")
     states: dict[object, StateSpec] = {state: state._spec(name) for state in declared}
     on_timer = processor.on_timer if _defines(processor, "on_timer") else None
+    spec = ProcessSpec(
+        name, key, processor.on_record, on_timer, states, sorter, {side: side.name for side in sides}, tables
+    )
     step = flow.add_stateful(
         "process",
-        ProcessSpec(name, key, processor.on_record, on_timer, states, sorter),
+        spec,
         StoreSpec(name, key, {}),
         *(StoreSpec(state.store, key, state.holds()) for state in states.values()),
         added_settings={f"ttl of {state.name!r}": states[state].ttl for state in declared},
-        caveat=_caveat(is_sorted=bool(sorter), has_timers=on_timer is not None),
+        caveat=_caveat(is_sorted=bool(sorter), has_timers=on_timer is not None, has_tables=bool(tables)),
     )
     results = flow.after(step, value=_output_codec(processor), ordered=bool(sorter))
-    return Processed(results, {state: spec.store for state, spec in states.items()})
+    return Processed(results, {state: each.store for state, each in states.items()}, spec.output_numbers)
 
 
-def _caveat(*, is_sorted: bool, has_timers: bool) -> str | None:
+def _caveat(*, is_sorted: bool, has_timers: bool, has_tables: bool) -> str | None:
+    reasons = ["it sees each global table as that stands at the moment"] if has_tables else []
     if not is_sorted:
-        return "it sees records and timers as they happen to arrive; put in_order before it"
-    return "any timer that it sets with wall_clock=True follows the clock" if has_timers else None
+        reasons.append("it sees records and timers as they happen to arrive; put in_order before it")
+    elif has_timers:
+        reasons.append("any timer that it sets with wall_clock=True follows the clock")
+    return "; ".join(reasons) or None
 
 
 def _check(what: str, processor: Any) -> None:
@@ -165,16 +222,18 @@ def _defines(processor: object, method: str) -> bool:
     return inspect.getattr_static(processor, method) is not vars(Processor)[method]
 
 
-def _states_of(what: str, processor: object) -> list[State[Any]]:
+def _attributes(processor: object, cls: type) -> list[Any]:
     attributes = (
         getattr(processor, name) if inspect.ismemberdescriptor(found) and hasattr(processor, name) else found
         for name, found in inspect.getmembers_static(processor)
     )
-    states = list(dict.fromkeys(found for found in attributes if isinstance(found, State)))
-    for name, count in Counter(state.name for state in states).items():
+    return list(dict.fromkeys(found for found in attributes if isinstance(found, cls)))
+
+
+def _need_own_names(what: str, things: str, names: list[str]) -> None:
+    for name, count in Counter(names).items():
         if count > 1:
-            raise mistake(what, f"{count} of its states are named {name!r}; give each a name of its own")
-    return states
+            raise mistake(what, f"{count} of its {things} are named {name!r}; give each a name of its own")
 
 
 def _output_codec(processor: object) -> MaybeCodec:

@@ -12,7 +12,7 @@ from thalweg.core.composites import record_of, union_of
 from thalweg.core.serdes import Format, NoCodec, key_codec_of, stored_codec_of
 from thalweg.core.values import N, Record
 from thalweg.core.verify import as_decoded
-from thalweg.dsl import sinks, tabulate
+from thalweg.dsl import sinks, steps, tabulate
 from thalweg.dsl.forks import keep_key_order
 from thalweg.dsl.graph import Flow, blaming, duration, label, mistake, need_functions, user_site, whole_number
 from thalweg.dsl.inference import declared_codec, result_codec
@@ -57,6 +57,28 @@ class Stream(Generic[K, V_co]):
     def flat_map(self, fn: Callable[[V_co], Iterable[U]]) -> Stream[K, U]:
         """Returns a stream with a record for each item of `fn(value)`, under the same key and timestamp."""
         return Stream(self._calling("flat-map", stateless.FlatMap(fn), value=result_codec(fn, "items")))
+
+    def map_batch(self, fn: Callable[[list[V_co]], steps.Column[U]], *, max_size: int = 1000) -> Stream[K, U]:
+        """Returns a stream in which each value is replaced by its item of `fn(values)`, for NumPy, Polars or a model.
+
+        Where the lists are cut varies, so a value's result must not depend on the others. If a call raises, its halves
+        are tried in turn, and only the records at fault go to the error policy.
+
+        Args:
+            fn: Takes a list of values, and returns a sequence, an array or a series with an item for each, in order.
+            max_size: The most values in one call. The step never waits for more to arrive.
+        """
+        return Stream(steps.map_batch(self._flow, fn, max_size))
+
+    def distinct(self, by: Callable[[V_co], J], *, within: timedelta, name: str) -> Stream[K, V_co]:
+        """Returns a stream without repeats. For each key, the first record of each identity is passed on at once.
+
+        Args:
+            by: Gives a value's identity, such as an id or a tuple of fields. A record that has `None` always passes.
+            within: A record is a repeat if it is less than this far in time from one that was passed on.
+            name: Names the step and its store. It must be unique in the app, and must stay the same to keep the state.
+        """
+        return Stream(steps.distinct(self._flow, by, within, name))
 
     def filter(self, test: Callable[[V_co], bool]) -> Stream[K, V_co]:
         """Returns a stream of the records for which `test(value)` is true."""
@@ -111,6 +133,15 @@ class Stream(Generic[K, V_co]):
     def to(self, topic: Sink[K, V_co]) -> None:
         """Writes each record to `topic`, with its timestamp and headers. A null value is written as a tombstone."""
         sinks.write(self._flow, topic)
+
+    def route(self, choose: Callable[[V_co], Sink[K, V_co] | str], *, to: Iterable[Sink[K, V_co]]) -> None:
+        """Writes each record to the topic that `choose(value)` gives, as `to` would.
+
+        Args:
+            choose: Returns one of the topics, or its name. For any other, the record goes to the error policy.
+            to: Every topic that a record may go to. They are checked when the app starts, as other outputs are.
+        """
+        sinks.route(self._flow, choose, to)
 
     def records(self) -> Stream[K, Record[K, V_co]]:
         """Returns a stream in which each value is a `Record`, with its key, timestamp, headers and origin."""

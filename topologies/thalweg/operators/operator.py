@@ -17,7 +17,8 @@ T = TypeVar("T")
 
 MAIN: Final = 0
 LATE: Final = 1
-"""Outputs of a step. A step may give others a meaning of its own."""
+FIRST_USERS_OUTPUT: Final = 2
+"""Outputs of a step. A step may give those after `LATE` a meaning of its own."""
 
 BATCH_ROWS: Final = 4000
 """An operator that makes more rows than this in one call emits them in several batches."""
@@ -182,6 +183,11 @@ class OperatorSpec(ABC):
     def goes_by_watermark(self) -> bool:
         """Whether the step's results can depend on how far its watermark has come."""
         return self.waits_for_watermark
+
+    @property
+    def users_outputs(self) -> Mapping[int, str]:
+        """The outputs that the user has named. Their numbers may change with the code, so only the names are stored."""
+        return {}
 
     @abstractmethod
     def build(self, ctx: StepContext) -> Operator: ...

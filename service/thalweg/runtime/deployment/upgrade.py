@@ -123,5 +123,6 @@ def _upstreams(edge: Edge) -> set[str]:
     """Returns the nearest topics and named steps above an edge. Stateless steps between them may come and go."""
     step = edge.step
     if step.name or isinstance(step.role, Source):
-        return {input_name(step) + ("" if edge.output == MAIN else f", output {edge.output}")}
+        output = step.spec.users_outputs.get(edge.output, edge.output) if step.spec else edge.output
+        return {input_name(step) + ("" if edge.output == MAIN else f", output {output}")}
     return {name for above in step.inputs for name in _upstreams(above)}

@@ -5,6 +5,7 @@ key, while there are event-time timers: at a drain it tells the timers that the 
 """
 
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, replace
@@ -13,17 +14,29 @@ from decimal import Decimal
 from functools import cache, partial
 from itertools import count
 from types import MappingProxyType, NoneType
-from typing import Any, Final
+from typing import Any, Final, NamedTuple, TypeAlias
 
 from thalweg.core.batch import Batch, Headers, SourcePartition
 from thalweg.core.codec import Codec
 from thalweg.core.headers import HeaderList
 from thalweg.core.pausing import PAUSE, with_pauses
-from thalweg.core.time import END_OF_TIME, LATEST_TIME, NO_TIME, Time, epoch_millis, format_time
+from thalweg.core.time import END_OF_TIME, LATEST_TIME, NO_TIME, Time, epoch_millis, format_time, millis
 from thalweg.core.verify import shown_key
 from thalweg.operators.nulls import drop_nulls
-from thalweg.operators.operator import BATCH_ROWS, Operator, OperatorSpec, Reads, Section, Sections, StepContext
+from thalweg.operators.operator import (
+    BATCH_ROWS,
+    FIRST_USERS_OUTPUT,
+    MAIN,
+    Operator,
+    OperatorSpec,
+    Reads,
+    Section,
+    Sections,
+    StepContext,
+)
 from thalweg.operators.owners import HIGHEST
+from thalweg.operators.plan import GlobalSource
+from thalweg.operators.processor.global_rows import GlobalRows
 from thalweg.operators.processor.handles import open_state
 from thalweg.operators.processor.in_order import Follower, InOrder
 from thalweg.operators.processor.state import Collections, StateSpec, Values
@@ -40,6 +53,16 @@ MOST_TIMERS_AFTER_END: Final = 100
 _NO_HEADERS: Final[Headers] = MappingProxyType({})
 _HIGHEST_TIME: Final = Section(3, INTEGER, HIGHEST)
 
+_Result: TypeAlias = tuple[bytes, Any, int, int, SourcePartition | None, int, Headers | None]
+"""One row, with the fields of a `Batch`."""
+
+
+class _SideValue(NamedTuple):
+    """Stands among the results for a value that goes to a side output, so that one undo serves all outputs."""
+
+    output: int
+    value: object
+
 
 @dataclass(frozen=True)
 class ProcessSpec(OperatorSpec):
@@ -55,6 +78,18 @@ class ProcessSpec(OperatorSpec):
     """Each state, under the object that the user passes to `ctx.state`."""
     sorted_by: str | None
     """The name of the `in_order` step whose rows reach this one in time order, if there is one."""
+    side_outputs: Mapping[object, str]
+    """The name of each side output, under the object that the user passes to `ctx.emit_to`."""
+    tables: Mapping[object, GlobalSource]
+    """Each global table, under the object that the user passes to `ctx.table`."""
+
+    @property
+    def users_outputs(self) -> Mapping[int, str]:
+        return dict(enumerate(self.side_outputs.values(), FIRST_USERS_OUTPUT))
+
+    @property
+    def output_numbers(self) -> dict[object, int]:
+        return dict(zip(self.side_outputs, self.users_outputs, strict=True))
 
     def build(self, ctx: StepContext) -> Operator:
         return ProcessOperator(ctx, self)
@@ -88,7 +123,9 @@ class ProcessOperator(Operator):
             declared: (Values if state.kind == "value" else Collections)(ctx, state, spec.key, self._undo)
             for declared, state in spec.states.items()
         }
-        self._results: list[tuple[bytes, Any, int, int, SourcePartition | None, int, Headers | None]] = []
+        self.tables = {declared: GlobalRows(ctx, table) for declared, table in spec.tables.items()}
+        self.output_numbers = spec.output_numbers
+        self._results: list[_Result] = []
         self.add_result = self._results.append
         self._highest = ctx.store(spec.name, _HIGHEST_TIME)
         if spec.sorted_by and spec.on_timer and isinstance(leader := ctx.upstream(spec.sorted_by), InOrder):
@@ -216,9 +253,21 @@ class ProcessOperator(Operator):
 
     def _flush(self) -> None:
         if self._results:
-            batch = Batch(*map(list, zip(*self._results, strict=True)))
+            outputs = _by_output(self._results) if self.output_numbers else {MAIN: self._results}
+            batches = {output: Batch(*map(list, zip(*rows, strict=True))) for output, rows in outputs.items()}
             self._results.clear()
-            emit_all(self.ctx, batch if any(batch.headers or ()) else replace(batch, headers=None))
+            for output, batch in sorted(batches.items()):
+                emit_all(self.ctx, batch if any(batch.headers or ()) else replace(batch, headers=None), output)
+
+
+def _by_output(results: list[_Result]) -> dict[int, list[_Result]]:
+    outputs: defaultdict[int, list[_Result]] = defaultdict(list)
+    for row in results:
+        if type(side := row[1]) is _SideValue:
+            outputs[side.output].append((row[0], side.value, *row[2:]))
+        else:
+            outputs[MAIN].append(row)
+    return outputs
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -262,14 +311,36 @@ class CallContext:
         cls: type = type(value)
         self._step.add_result((self._key, value if _is_frozen(cls) else deepcopy(value), self._time, *self._origin))
 
+    def emit_to(self, output: object, value: object) -> None:
+        number = self._step.output_numbers.get(output)
+        if number is None:
+            raise ValueError(f"{output!r} is not declared by this processor; make it an attribute of the class")
+        cls: type = type(value)
+        side = _SideValue(number, value if _is_frozen(cls) else deepcopy(value))
+        self._step.add_result((self._key, side, self._time, *self._origin))
+
+    def table(self, table: object) -> GlobalRows:
+        found = self._step.tables.get(table)
+        if found is None:
+            raise ValueError("this processor does not declare that table; keep it in one of its attributes")
+        return found
+
     def state(self, state: object) -> object:
         found = self._step.states.get(state)
         if found is None:
             raise ValueError(f"{state!r} is not declared by this processor; make it an attribute of the class")
         return open_state(found, self._key, self._reached)
 
-    def set_timer(self, name: str, *, at: Time, wall_clock: bool = False) -> None:
-        step, time = self._step, epoch_millis(at)
+    def set_timer(
+        self, name: str, *, at: Time | None = None, after: timedelta | None = None, wall_clock: bool = False
+    ) -> None:
+        if at is not None and after is None:
+            time = epoch_millis(at)
+        elif at is None and isinstance(after, timedelta):
+            time = (self.now if wall_clock else self._time) + millis(after)
+        else:
+            raise ValueError(f"the timer {name!r} needs either at= a time or after= a timedelta, such as seconds(10)")
+        step = self._step
         if step.spec.on_timer is None:
             raise ValueError(f"the timer {name!r} has nothing to call; give the processor an on_timer method")
         if not 0 <= time <= LATEST_TIME:
