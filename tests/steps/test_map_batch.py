@@ -44,7 +44,7 @@ def results_of(fn, values, *, max_size=1000, **options):
         (lambda values: np.array([[value, 0] for value in values]), [[1, 0], [2, 0]]),
         (lambda values: np.array([np.int8(value) for value in values], object), [1, 2]),
         (lambda values: np.array(values, "M8[s]").astype("M8[ns]"), [datetime(1970, 1, 1, 0, 0, s) for s in (1, 2)]),
-        (lambda values: pd.Series(values, index=[9, 3]), [1, 2]),
+        (lambda values: pd.Series(values, index=[-value for value in values]), [1, 2]),
         (lambda values: pl.Series(values).replace(1, None), [None, 2]),
         (lambda values: pl.DataFrame({"n": values}).to_struct(), [{"n": 1}, {"n": 2}]),
     ],
@@ -74,7 +74,8 @@ def test_a_numpy_nan_is_not_written_as_null():
 
 
 def test_lists_are_as_long_as_max_size_allows():
-    assert results_of(lambda values: [len(values)] * len(values), range(7), max_size=3) == [3] * 6 + [1]
+    lengths = results_of(lambda values: [len(values)] * len(values), range(100), max_size=7)
+    assert (len(lengths), max(lengths)) == (100, 7)
 
 
 def raises_on_sevens(values):

@@ -41,7 +41,7 @@ orders.map_batch(lambda batch: [order.price for order in batch])  # type: ignore
 orders.map_batch(len)  # type: ignore[arg-type]
 orders.route(lambda order: ORDERS if order.cents else f"orders-{order.item}", to=[ORDERS])
 orders.route(lambda order: order.region, to=[ORDERS])  # type: ignore[attr-defined]
-orders.route(lambda order: order.item, to=[COUNTS])  # type: ignore[arg-type]
+orders.route(lambda order: order.item, to=[COUNTS])  # type: ignore[list-item]
 
 class Checker(Processor[str, Order, str]):
     large = SideOutput("large", int)
