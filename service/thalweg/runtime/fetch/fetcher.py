@@ -27,6 +27,8 @@ class Fetcher:
     def __init__(self, broker: Broker, plan: Plan, clock: Clock, buffer_bytes: int) -> None:
         self.inputs: dict[Partition, Input] = {}
         self.caught_up = True
+        self.stopped: set[Step] = set()
+        """The sources of which nothing more is fetched, for a clean stop."""
         self._reader = broker.reader(buffer_bytes)
         self._sizer = ReadSizer(self._reader, BATCH_ROWS, max(buffer_bytes // 2, BATCH_BYTES))
         self._clock = clock
@@ -127,7 +129,7 @@ class Fetcher:
                 input_.trim(self._buffer_bytes // len(self.inputs))
 
     def _pause_and_resume(self) -> None:
-        wanted = {partition for partition, input_ in self.inputs.items() if not input_.held}
+        wanted = {each.partition for each in self.inputs.values() if not (each.held or each.step in self.stopped)}
         wanted -= self._slow | self._ahead | self._fairness.yielding
         if paused := self._assigned - wanted:
             self._reader.unassign(paused)

@@ -28,13 +28,17 @@ class TableBootstrap:
             return [input_ for step in wanted for input_ in inputs.get(step, ())]
 
         waits = _waits(plan)
-        self.tables = {needed for tables in waits.values() for table in tables for needed in _needs(plan, {}, table)}
+        self.tables = awaited_inputs(plan)
         self._ends = ends
         self._waiting = {stream: here(tables) for step, tables in waits.items() for stream in here([step])}
         fed = (shuffle for shuffle in self.tables & plan.shuffles.keys() if shuffle.inputs[0].step in steps)
         self._shuffles = {shuffle: here(_senders(plan, shuffle)) for shuffle in fed}
         self._unreported = {shuffle for shuffle in self._shuffles if shuffle.name not in reported}
         self.update()
+
+    @property
+    def is_done(self) -> bool:
+        return not (self._waiting or self._unreported)
 
     def withholds(self, shuffle: Step) -> bool:
         return shuffle in self._unreported
@@ -44,7 +48,7 @@ class TableBootstrap:
 
     def update(self) -> bool:
         """Ends the waits that can end, and returns whether there were any."""
-        if not (self._waiting or self._unreported):
+        if self.is_done:
             return False
         before = len(self._waiting) + len(self._unreported)
         for stream, tables in list(self._waiting.items()):
@@ -56,6 +60,11 @@ class TableBootstrap:
 
     def _all_read(self, inputs: list[Input]) -> bool:
         return all(input_.has_reached(self._ends[input_.partition]) for input_ in inputs)
+
+
+def awaited_inputs(plan: Plan) -> set[Step]:
+    """Returns the sources and shuffles that must be read before some stream is."""
+    return {needed for tables in _waits(plan).values() for table in tables for needed in _needs(plan, {}, table)}
 
 
 def _waits(plan: Plan) -> dict[Step, set[Step]]:

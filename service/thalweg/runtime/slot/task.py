@@ -43,6 +43,8 @@ class Task:
         self.steps = steps
         self.touched = False
         """Whether it has handled anything since it last joined a checkpoint."""
+        self.follows_clock = True
+        """Whether the clock moves watermarks and fires timers. For a clean stop, it must cause no more work."""
         self._services = services
         concurrency = max((step.concurrency for step in steps if step.longest_wait is not None), default=0)
         self._staged: list[Callable[[], None]] | None = [] if concurrency else None
@@ -110,7 +112,7 @@ class Task:
         if self.awaits_commit or self._cancelled:
             return False
         bootstrapped = self.bootstrap.update()
-        due = self.dataflow.next_processing_time()
+        due = self.dataflow.next_processing_time() if self.follows_clock else None
         if worked := self.busy or (due is not None and due <= self._services.clock.now()):
             self._touch()
             self._start(self._process)
@@ -118,7 +120,7 @@ class Task:
 
     def tick(self) -> None:
         """Lets the clock move the watermarks that follow it."""
-        if not (self.is_mid_batch or self.awaits_commit or self._cancelled):
+        if self.follows_clock and not (self.is_mid_batch or self.awaits_commit or self._cancelled):
             for source in self.sources:
                 if source.source.processing_time:
                     source.advance(self._services.clock.now())
@@ -175,7 +177,7 @@ class Task:
         for input_ in self.inputs:
             if input_.is_ready and not dataflow.propagating:
                 self._process_batch(input_)
-        if not dataflow.propagating:
+        if self.follows_clock and not dataflow.propagating:
             self._emit(dataflow.on_processing_time)
 
     def _propagate(self) -> None:

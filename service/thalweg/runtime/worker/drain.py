@@ -22,6 +22,27 @@ def refuse_loops(plan: Plan) -> None:
         )
 
 
+class Solitude:
+    """Watches that a worker has all the slots, for a job that no other instance may share."""
+
+    def __init__(self, worker: Worker, job: str) -> None:
+        self._worker = worker
+        self._job = job
+        self._alone_at = worker.clock.elapsed()
+
+    def runs_every_slot(self) -> bool:
+        """Raises once some slots have been elsewhere for long."""
+        worker = self._worker
+        if len(worker.slots.states) == worker.layout.slots:
+            self._alone_at = worker.clock.elapsed()
+        elif worker.slots.states and worker.clock.elapsed() - self._alone_at > _ALONE_WITHIN:
+            raise ThalwegError(
+                f"another instance of {worker.layout.plan.app!r} has started, and {self._job} must run alone. "
+                "Stop it, and try again"
+            )
+        return len(worker.slots.running) == worker.layout.slots
+
+
 class Drain:
     """Takes a lone worker through a drain. Call `advance` after each poll, until it returns that all is done."""
 
@@ -33,7 +54,7 @@ class Drain:
         self._ends = worker.broker.end_offsets(partitions, stable=True)
         self._starts: dict[Partition, int] = {}
         self._closing = layout.closing
-        self._alone_at = worker.clock.elapsed()
+        self._solitude = Solitude(worker, "a drain")
         worker.drain(inputs_ended=self._closing)
 
     def extent(self) -> tuple[int, int]:
@@ -48,13 +69,7 @@ class Drain:
     def advance(self) -> bool:
         worker, app = self._worker, self._worker.layout.plan.app
         slots = worker.slots.running.values()
-        if len(worker.slots.states) == worker.layout.slots:
-            self._alone_at = worker.clock.elapsed()
-        elif worker.slots.states and worker.clock.elapsed() - self._alone_at > _ALONE_WITHIN:
-            raise ThalwegError(
-                f"another instance of {app!r} has started, and a drain must run alone. Stop it, and drain again"
-            )
-        if len(slots) < worker.layout.slots:
+        if not self._solitude.runs_every_slot():
             return False
         if not self._closing:
             read = all(source.offset >= self._ends[source.partition] for slot in slots for source in slot.sources)

@@ -275,11 +275,14 @@ class Worker:
 
     # Commits
 
-    def commit(self, patience: float = 0.0) -> bool:
-        """Commits now, and returns whether nothing is left uncommitted. Batches get `patience` seconds to end first."""
+    def commit(self, patience: float = 0.0, *, finishing: bool = False) -> bool:
+        """Commits now, and returns whether nothing is left uncommitted. Batches get `patience` seconds to end first.
+
+        With `finishing`, no watermark waits for rows to travel with.
+        """
         try:
             self.tasks.finish_batches(patience)
-            self._commit()
+            self._commit(finishing=finishing)
         except _RECOVERABLE as error:
             self._recover(error)
             return False
@@ -287,9 +290,9 @@ class Worker:
             raise ThalwegError(str(error)) from None
         return not self.tasks.mid_batch()
 
-    def _commit(self) -> bool:
+    def _commit(self, *, finishing: bool = False) -> bool:
         """Returns whether there was anything to commit."""
-        queries, finishing = len(self.queries), self._inputs_ended or self.stopping
+        queries, finishing = len(self.queries), finishing or self._inputs_ended or self.stopping
         if committed := self._checkpointer.commit(self._member, finishing=finishing, even_if_empty=queries > 0):
             self.health.note_commit()
         self.cache.trim()
