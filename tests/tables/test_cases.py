@@ -8,7 +8,7 @@ from tests.support import cases
 from thalweg.dsl import Topic, Topology, milliseconds
 from thalweg.testing import Driver
 
-KINDS = ("aggregate", "regroup", "table-join", "stream-table-join")
+KINDS = ("aggregate", "regroup", "table-join", "stream-table-join", "foreign-key-join")
 NUMBERS = Topic("out", key=str, value=int).with_tombstones()
 PAIRS = Topic("out", key=str, value=tuple[int | None, int | None]).with_tombstones()
 
@@ -18,6 +18,11 @@ def build(kind, params):
     options = {"out_of_order": milliseconds(params["out_of_order"])}
     if "how" in params:
         right = app.table(topics["right"], name="right", **options)
+        if kind == "foreign-key-join":
+            left = app.table(topics["left"], name="left", **options)
+            join_on = left.join_on if params["how"] == "inner" else left.left_join_on
+            join_on(right, lambda value: str(value % params["modulus"]), lambda a, b: (a, b), name="joined").to(PAIRS)
+            return app, PAIRS
         if kind == "table-join":
             left = app.table(topics["left"], name="left", **options)
         else:

@@ -38,6 +38,9 @@ CAUSES: Final = {
         "Raise out_of_order or idle_after on the table's source",
         ("table version", "table versions"),
     ),
+    "expired": Cause(
+        "left out {} whose ttl had already run out on arrival", "Raise the join's ttl, or the source's out_of_order"
+    ),
     "skipped": Cause("skipped {} on which it failed", "Fix the cause of the error"),
     "dead-lettered": Cause(
         "dead-lettered {} on which it failed", "Read the dead-letter topic with `thalweg tail APP TOPIC --details`"

@@ -19,6 +19,7 @@ from thalweg.dsl.stream import Stream, WithLate
 from thalweg.dsl.table import GlobalTable, Table
 from thalweg.dsl.topic import Sink, Topic
 from thalweg.dsl.topology import Resource, Topology
+from thalweg.dsl.window_joins import SameWindow
 from thalweg.dsl.window_kinds import Count, Hopping, Session, Sliding, Tumbling
 from thalweg.dsl.windows import Results, Windows
 
@@ -47,6 +48,7 @@ __all__ = [
     "Record",
     "Resource",
     "Results",
+    "SameWindow",
     "Serde",
     "Session",
     "SideOutput",

@@ -7,7 +7,7 @@ from typing import Any, Generic
 
 from thalweg.core.composites import union_of
 from thalweg.core.serdes import not_null
-from thalweg.dsl.graph import duration, label, mistake, need_functions
+from thalweg.dsl.graph import Flow, duration, label, mistake, need_functions
 from thalweg.dsl.inference import result_codec
 from thalweg.dsl.ordering import caveat_of, may_overtake
 from thalweg.dsl.stream import Stream, WithLate, flow_of
@@ -15,8 +15,28 @@ from thalweg.dsl.table import Table
 from thalweg.dsl.typevars import K, R, U, V
 from thalweg.operators.joins.as_of import AsOfSpec
 from thalweg.operators.joins.near import NearSpec
+from thalweg.operators.joins.pairs import PairsSpec
 from thalweg.operators.operator import LATE
 from thalweg.operators.plan import StoreSpec
+
+
+def join_streams(left: Flow, right: Flow, fn: Callable[[Any, Any], Any], name: str, ttl: timedelta | None) -> Flow:
+    """Adds the step of `Stream.join_stream`. Internal."""
+    what = label("stream-join", name)
+    need_functions(what, fn=fn)
+    key = left.need_key(what, right)
+    left.need_final(what, right)
+    values = not_null(left.need_value(what)), not_null(right.need_value(what))
+    spec = PairsSpec(name, values, fn, None if ttl is None else duration(what, "ttl", ttl))
+    step = left.add_stateful(
+        "stream-join",
+        spec,
+        StoreSpec(name, key, {"left": values[0], "right": values[1]}),
+        others=[right],
+        settings={"ttl": spec.ttl},
+        caveat=caveat_of(left, right),
+    )
+    return left.after(step, value=result_codec(fn), ordered=False, changes=False)
 
 
 class Near(Generic[K, V, U]):

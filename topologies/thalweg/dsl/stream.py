@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any, Final, Generic, Literal
 from thalweg.core.codec import Serde
 from thalweg.core.composites import record_of, union_of
 from thalweg.core.serdes import Format, NoCodec, key_codec_of, stored_codec_of
-from thalweg.core.values import N, Record
+from thalweg.core.values import N, Record, Windowed
 from thalweg.core.verify import as_decoded
 from thalweg.dsl import sinks, steps, tabulate
 from thalweg.dsl.forks import keep_key_order
 from thalweg.dsl.graph import Flow, blaming, duration, label, mistake, need_functions, user_site, whole_number
 from thalweg.dsl.inference import declared_codec, result_codec
-from thalweg.dsl.table import GlobalTable, Table, join_stream, look_up
+from thalweg.dsl.table import GlobalTable, Table, join_table, look_up
 from thalweg.dsl.topic import Sink
 from thalweg.dsl.typevars import A, J, K, L_co, R, U, V_co
 from thalweg.dsl.window_kinds import Count, Hopping, Session, Sliding, Tumbling
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from thalweg.dsl.joins import AsOf, Near
     from thalweg.dsl.patterns import Pattern
     from thalweg.dsl.processor import Processed, Processor
+    from thalweg.dsl.window_joins import SameWindow
     from thalweg.dsl.windows import Windows
 
 
@@ -316,11 +317,11 @@ class Stream(Generic[K, V_co]):
 
         A record whose key has no row is left out.
         """
-        return Stream(join_stream(self._flow, table, fn, keep_unmatched=False))
+        return Stream(join_table(self._flow, table, fn, keep_unmatched=False))
 
     def left_join(self, table: Table[K, U], fn: Callable[[V_co, U | None], R]) -> Stream[K, R]:
         """Does what `join` does, except that a record whose key has no row gives `fn(value, None)`."""
-        return Stream(join_stream(self._flow, table, fn, keep_unmatched=True))
+        return Stream(join_table(self._flow, table, fn, keep_unmatched=True))
 
     def lookup(
         self, table: GlobalTable[J, U], key: Callable[[V_co], J], fn: Callable[[V_co, U | None], R]
@@ -356,6 +357,33 @@ class Stream(Generic[K, V_co]):
         from thalweg.dsl.joins import Near
 
         return Near(self, other, before=before, after=after)
+
+    def join_stream(
+        self, other: Stream[K, U], fn: Callable[[V_co, U], R], *, name: str, ttl: timedelta | None = None
+    ) -> Stream[K, R]:
+        """Returns a stream of `fn(left, right)` for every pair of a record of this stream and one of `other`.
+
+        Records pair up if they have the same key. Each pair comes out once, as soon as both have arrived, with the
+        later one's timestamp.
+
+        Args:
+            other: The right side of the join.
+            fn: Gives the result for a pair.
+            name: Names the step and its store. It must be unique in the app, and must stay the same to keep the state.
+            ttl: How long after its timestamp a record can find partners. Without it, every record is kept for ever.
+        """
+        from thalweg.dsl.joins import join_streams
+
+        return Stream(join_streams(self._flow, flow_of(other, label("stream-join", name)), fn, name, ttl))
+
+    def same_window(self: Stream[K, Windowed[A]], other: Stream[K, Windowed[U]]) -> SameWindow[K, A, U]:
+        """Pairs each result of a window with the results in `other` that have the same key and the same window.
+
+        Call `join`, `left_join` or `outer_join` on the result to get a stream.
+        """
+        from thalweg.dsl.window_joins import SameWindow
+
+        return SameWindow(self, other)
 
     def pattern(self) -> Pattern[K, V_co, V_co]:
         """Returns a pattern whose first step is any record of this stream."""

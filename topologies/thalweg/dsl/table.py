@@ -101,6 +101,32 @@ class Table(Store[K, V | None], Generic[K, V]):
         """
         return self._join(other, fn, "outer")
 
+    def join_on(
+        self, other: Table[J, U], key: Callable[[V], J | None], fn: Callable[[V, U], R], *, name: str
+    ) -> Table[K, R]:
+        """Joins each row to the row of `other` that it refers to, and follows the changes of both tables.
+
+        The result has this table's keys, but for those whose partner is missing. The two tables need not have the same
+        key serde or the same number of partitions.
+
+        Args:
+            other: The table that is referred to.
+            key: Gives the key in `other` that a value refers to, or `None` if it refers to none.
+            fn: Gives the result from a value and its partner. A key whose result is `None` is left out.
+            name: Names the step and its store, and begins the names of its other topics. It must be unique in the app.
+        """
+        from thalweg.dsl.foreign_keys import join_on
+
+        return join_on(self, other, key, fn, name, keeps_unmatched=False)
+
+    def left_join_on(
+        self, other: Table[J, U], key: Callable[[V], J | None], fn: Callable[[V, U | None], R], *, name: str
+    ) -> Table[K, R]:
+        """Does what `join_on` does, except that a row with no partner gives `fn(value, None)`."""
+        from thalweg.dsl.foreign_keys import join_on
+
+        return join_on(self, other, key, fn, name, keeps_unmatched=True)
+
     def group_by(self, fn: Callable[[V], J], *, key: Format[J], name: str) -> Groups[J, V]:
         """Puts each row in the group `fn(value)`, and returns the groups, ready to be counted, summed or aggregated.
 
@@ -178,7 +204,7 @@ class GlobalTable(Store[K, V | None], Generic[K, V]):
         self._graph, self._store_name, self._source = graph, source.name, source
 
 
-def join_stream(stream: Flow, table: Table[Any, Any], fn: Callable[[Any, Any], Any], *, keep_unmatched: bool) -> Flow:
+def join_table(stream: Flow, table: Table[Any, Any], fn: Callable[[Any, Any], Any], *, keep_unmatched: bool) -> Flow:
     """Adds the step that joins a stream with a table as it stands. Internal."""
     kind = "left-join" if keep_unmatched else "join"
     _need_table(kind, table)
@@ -213,5 +239,5 @@ def look_up(
 
 def _need_table(what: str, table: object) -> None:
     if not isinstance(table, Table):
-        remedy = "use lookup" if isinstance(table, GlobalTable) else "give a Table, or join two streams with near"
+        remedy = "use lookup" if isinstance(table, GlobalTable) else "give a Table, or use join_stream or near"
         raise mistake(what, f"it was given a {type(table).__name__}; {remedy}")

@@ -42,6 +42,18 @@ def apply(ctx: Rejecting, fn: Callable[[Any], T], batch: Batch, column: Iterable
     return (batch.without(failed) if failed else batch), results
 
 
+def apply_or_null(ctx: Rejecting, fn: Callable[[Any], T], batch: Batch, column: Iterable[Any]) -> list[T | None]:
+    """Does what `apply` does, except that a rejected row keeps its place, with a null result."""
+    results: list[T | None] = []
+    failed: list[int] = []
+    for row, error in _failures(fn, column, len(batch), results):
+        ctx.reject(batch, row, error)
+        failed.append(row)
+    for row in failed:
+        results.insert(row, None)
+    return results
+
+
 def for_each_row(fn: Callable[[Any], T], column: Sequence[Any]) -> list[T]:
     """Returns `fn` of each item of a column, inside an attempt. Raises `RowsFailedError` if any call fails."""
     results: list[T] = []

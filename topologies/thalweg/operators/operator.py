@@ -82,6 +82,12 @@ class StepContext(Rejecting, Protocol):
         Rows sent to `LATE` are counted as late. An empty batch is ignored.
         """
 
+    def defer_work(self) -> None:
+        """Has `on_watermark` called even if the watermark stays as it is, for work that is too much for one batch.
+
+        The work must be noted in a store, since a commit may come before it is done.
+        """
+
     def write(self, topic: str, batch: Batch) -> None:
         """Adds rows to the transaction, with their keys and values encoded as the topic holds them."""
 
@@ -176,6 +182,8 @@ class OperatorSpec(ABC):
     """Whether a query of the step's store gives a list of windows."""
     holds_collections: ClassVar[bool] = False
     """Whether a query may give a list or a map of state, for which being empty is the same as being absent."""
+    loads_first: ClassVar[frozenset[int]] = frozenset()
+    """Ports that are first read to the end, as `Step.table_ports` are, but that keep their say in the watermark."""
     output_names: ClassVar[Mapping[int, str]] = {}
     """What `thalweg describe` calls the outputs other than `MAIN` and `LATE`."""
 

@@ -52,6 +52,8 @@ class Shuffle:
 
     key: Codec[Any]
     value: Codec[Any]
+    carries_records: bool = True
+    """False if its rows are messages between thalweg's own steps, whose bytes are of no use in a dead letter."""
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from time import perf_counter
 
 from thalweg.core.batch import Batch
 from thalweg.operators.operator import BATCH_ROWS, MAIN
-from thalweg.operators.plan import Step
+from thalweg.operators.plan import Shuffle, Step
 from thalweg.runtime.formats.progress import StepProgress
 from thalweg.runtime.slot.fiber import Fiber
 from thalweg.runtime.slot.inputs import Input, InputBatch
@@ -68,6 +68,8 @@ class Dataflow:
     def process(self, start: Step, batch: InputBatch) -> None:
         """Runs the steps after a source or a shuffle on its rows."""
         self.reading = batch
+        if isinstance(start.role, Shuffle) and not start.role.carries_records:
+            self.reading = batch._replace(as_read=batch.as_read.slice(0, 0))
         if batch.only_for:
             self.services.metrics.count(start, "out", len(batch.rows))
             for step, runner in self.runners.items():
@@ -76,6 +78,10 @@ class Dataflow:
         else:
             self.runners[start].emit(batch.rows)
         self.reading = None
+
+    def hold_inputs(self) -> None:
+        """Takes no further batch until every step has done the work that it has deferred."""
+        self.propagating = True
 
     def propagate_watermarks(self, limit: int) -> int:
         """Moves each step's watermark after its inputs', and stops at a step that has more than `limit` rows to emit.

@@ -71,7 +71,7 @@ class StepRunner:
         """Follows the inputs' watermarks, and returns whether later steps may now follow this one's."""
         before = self.tracker.time
         self.tracker.follow(self._inputs() or [NO_WATERMARK], now)
-        self._has_due = self.tracker.time > before
+        self._has_due |= self.tracker.time > before
         if not self.emit_due(limit):
             return False
         # Only now: results go before the watermark that made them due.
@@ -174,6 +174,10 @@ class StepRunner:
             for receive, port in self._readers.get(output, ()):
                 receive(batch, port)
             self._fiber.pause()
+
+    def defer_work(self) -> None:
+        self._has_due = True
+        self._dataflow.hold_inputs()
 
     def write(self, topic: str, batch: Batch) -> None:
         if batch := self.without_refused(topic, batch):

@@ -71,8 +71,10 @@ def _waits(plan: Plan) -> dict[Step, set[Step]]:
     """Maps each source or shuffle to those that it waits for. None waits for what needs it in turn."""
     waits: dict[Step, set[Step]] = {}
     for step in plan.steps:
-        tables = [start for port in sorted(step.table_ports) for start in plan.stage_inputs[step.inputs[port].step]]
-        for stream in (start for edge in step.timed_inputs for start in plan.stage_inputs[edge.step]):
+        first = step.table_ports.union(step.spec.loads_first if step.spec else ())
+        starts = [(port, start) for port, edge in enumerate(step.inputs) for start in plan.stage_inputs[edge.step]]
+        tables = [start for port, start in starts if port in first]
+        for stream in (start for port, start in starts if port not in first):
             for table in tables:
                 if stream not in _needs(plan, waits, table):
                     waits.setdefault(stream, set()).add(table)

@@ -1,1 +1,1 @@
-"""Joins in event time: `near` and `as_of`."""
+"""Joins in event time: `near`, `as_of`, `join_stream` and `same_window`."""

@@ -116,7 +116,15 @@ class NearJoin(Operator):
         spec = self._spec
         unmatched = (lambda value: spec.fn(*_alone(value, port))) if spec.keeps_unmatched[port] else None
         batch, rows = to_rows(self.ctx, admit(self.ctx, batch, unmatched), spec.values[port])
-        self._emit_matches(batch, rows, port)
+        self._emit_matches(batch, self.matched_by(batch, rows), port)
+
+    def matched_by(self, batch: Batch, rows: list[Row]) -> list[Row]:
+        """Returns the stored form of a batch, with whatever partners must share as the key of each row."""
+        return rows
+
+    def emit(self, leads: Batch, pairs: list[tuple[Any, Any]]) -> None:
+        """Emits the result of each pair. `leads` has the keys that `matched_by` gave."""
+        emit_joined(self.ctx, self._spec.fn, leads, pairs)
 
     def on_watermark(self, limit: int) -> bool:
         if not self._emit_unmatched(limit):
@@ -151,12 +159,12 @@ class NearJoin(Operator):
                     found[partner[TIME], row[KEY]] = None
                 room -= len(row[VALUE]) + len(partner[VALUE])
                 if room <= 0 or len(leads) >= BATCH_ROWS:
-                    emit_joined(self.ctx, spec.fn, to_batch(leads, lead_values, source_watermarks), pairs)
+                    self.emit(to_batch(leads, lead_values, source_watermarks), pairs)
                     leads, lead_values, pairs, source_watermarks, room = [], [], [], [], BATCH_BYTES
             if partner is None and spec.keeps_unmatched[side]:
                 unmatched[self._unmatched_key(side, row[TIME], row[KEY])] = True
         if leads:
-            emit_joined(self.ctx, spec.fn, to_batch(leads, lead_values, source_watermarks), pairs)
+            self.emit(to_batch(leads, lead_values, source_watermarks), pairs)
         self._unmatched.put_many(unmatched)
         matched = [self._unmatched_key(other, time, key) for time, key in found]
         for key, was_waiting in zip(matched, self._unmatched.store.get_many(matched), strict=True):
@@ -267,7 +275,7 @@ class NearJoin(Operator):
     def _emit_alone(self, rows: list[Row], pairs: list[tuple[Any, Any]]) -> None:
         if rows:
             values = [right if left is None else left for left, right in pairs]
-            emit_joined(self.ctx, self._spec.fn, to_batch(rows, values), pairs)
+            self.emit(to_batch(rows, values), pairs)
 
     def _unmatched_key(self, side: int, time: int, key: bytes) -> bytes:
         return pack_time(time + self._spec.waits[side]) + _SIDES[side] + key

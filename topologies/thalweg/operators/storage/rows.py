@@ -4,9 +4,12 @@ A stored row is the MessagePack array `[key, value, time, [topic, partition], of
 bytes in stored form, or nil. The value is encoded as the row arrives, so nothing that happens to the object later can
 reach the store. Headers are a map. If a name repeats or a value is null, the map also holds the whole list, as
 MessagePack under the name `_WHOLE_LIST`.
+
+A *keyless* row is for an entry whose own key has the row's. It holds the row's source watermark in that place.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import repeat
 from operator import contains, gt
 from typing import Any, Final, TypeAlias, TypeVar
@@ -26,6 +29,8 @@ T = TypeVar("T")
 
 Row: TypeAlias = tuple[Any, Any, int, SourcePartition | None, int, dict[str, Any] | None]
 KEY: Final = 0
+SOURCE_WATERMARK: Final = 0
+"""Takes the place of `KEY` in a keyless row."""
 VALUE: Final = 1
 TIME: Final = 2
 SOURCE: Final = 3
@@ -78,14 +83,29 @@ def without_late(ctx: StepContext, batch: Batch, late: list[int]) -> Batch:
 def to_rows(ctx: StepContext, batch: Batch, codec: Codec[Any]) -> tuple[Batch, list[Row]]:
     """Rejects the rows that cannot be stored. Returns those that are left, and their stored form."""
     batch, values = encode_present(ctx, codec, batch, batch.values)
-    headers: Any = batch.headers or repeat(None)
-    if has_lists(batch.headers):
-        headers = map(_stored_headers, headers)
-    rows = list(zip(batch.keys, values, batch.times, batch.sources, batch.offsets, headers, strict=False))
+    rows = _rows(batch.keys, values, batch)
     # Keys and headers add to a value's size, but cannot matter while it is far from the limit.
     if max(map(len, filter(None, values)), default=0) > LARGEST_ENTRY // 8:
         return apply(ctx, _small_enough, batch, rows)
     return batch, rows
+
+
+def keyless_rows(batch: Batch, values: list[Any]) -> list[Row]:
+    """Returns a batch as keyless rows, given its values in stored form."""
+    return _rows(batch.source_watermarks, values, batch)
+
+
+def keyed_batch(keys: list[bytes], rows: Sequence[Row], values: list[Any]) -> Batch:
+    """Does what `to_batch` does, for keyless rows."""
+    batch = to_batch(rows, values)
+    return replace(batch, keys=keys, source_watermarks=batch.keys)
+
+
+def _rows(firsts: list[Any], values: list[Any], batch: Batch) -> list[Row]:
+    headers: Any = batch.headers or repeat(None)
+    if has_lists(batch.headers):
+        headers = map(_stored_headers, headers)
+    return list(zip(firsts, values, batch.times, batch.sources, batch.offsets, headers, strict=False))
 
 
 def _small_enough(row: Row) -> Row:

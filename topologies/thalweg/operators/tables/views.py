@@ -158,11 +158,10 @@ class ViewChanges(Operator):
 
     def _old_values(self, keys: list[bytes], before: Rows) -> list[Any]:
         """Returns null for each key that today's functions leave out, given the rows from before these changes."""
-        columns = {table.name: table.values(rows) for table, rows in before.items()}
         # A row with a TTL may have been in the view only while another was hidden, which the old rows cannot show.
-        if len(columns) == 1 or all(table.ttl is None for table in self._view.tables):
+        if len(before) == 1 or all(table.ttl is None for table in self._view.tables):
             with suppress(Exception):  # An old row that failed was dealt with then, and a spare deletion is harmless.
-                return self._view.compute(columns)
+                return self._view.compute({table.name: table.values(rows) for table, rows in before.items()})
         return keys
 
 
