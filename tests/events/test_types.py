@@ -1,4 +1,4 @@
-"""What a user's `mypy --strict` makes of joins by time, processors and patterns."""
+"""What a user's `mypy --strict` makes of joins, processors and patterns."""
 
 import subprocess
 import sys
@@ -28,6 +28,24 @@ assert_type(near.left_join(lambda number, text: number + len(text or ""), name="
 near.left_join(lambda number, text: text.upper(), name="d")  # type: ignore[union-attr]
 as_of = numbers.as_of(texts.to_table(name="e", history=second))
 assert_type(as_of.join(lambda number, text: text * number, name="f"), WithLate[str, str, int])
+
+orders, names = numbers.to_table(name="aa"), app.table(Topic("names", key=int, value=str), name="bb")
+
+assert_type(orders.join_on(names, lambda n: n // 10, lambda n, name: name * n, name="cc"), Table[str, str])
+assert_type(orders.left_join_on(names, lambda n: n or None, lambda n, name: name is None, name="dd"), Table[str, bool])
+orders.left_join_on(names, lambda n: n, lambda n, name: name.upper(), name="ee")  # type: ignore[union-attr]
+orders.join_on(names, lambda n: str(n), lambda n, name: n, name="ff")  # type: ignore[arg-type, return-value]
+
+assert_type(numbers.join_stream(texts, lambda n, text: text * n, name="gg", ttl=second), Stream[str, str])
+numbers.join_stream(texts, lambda n, text: text.real, name="hh")  # type: ignore[attr-defined]
+
+counts, lists = numbers.window(Tumbling(second)).count(name="ii"), texts.window(Tumbling(second)).collect(name="jj")
+both = counts.same_window(lists)
+assert_type(both, SameWindow[str, int, list[str]])
+picked = both.join(lambda count, words: words[count], name="kk")
+assert_type(picked, WithLate[str, Windowed[str], Windowed[int] | Windowed[list[str]]])
+both.outer_join(lambda count, words: count.real, name="ll")  # type: ignore[union-attr]
+counts.same_window(texts)  # type: ignore[arg-type]
 
 class Keeper(Processor[str, int, str]):
     cell = ValueState("cell", int)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import pytest
 
+from tests.joins.links import JOINS
 from tests.steps import links as step_links
 from tests.support import harness, model
 from tests.windows.shapes import KINDS, random_shape
@@ -133,6 +134,7 @@ def joining_near(chain, stream, rows):
 LINKS = [mapping, filtering, flattening, regrouping, regrouping, merging_a_source, merging_a_branch]
 LINKS += [windowing, windowing, sorting, counting_in_order, joining_as_of, joining_near]
 LINKS += step_links.LINKS
+LINKS += JOINS
 
 
 @pytest.mark.parametrize("seed", harness.seeds(quick=3, slow=80))
