@@ -6,7 +6,7 @@ the step's watermark, which no source watermark is behind, shows that no partner
 
 Rows are stored keyless. A row costs one lookup and changes one entry, unless the other side has many rows of its key.
 
-- Section 0 maps a key to its `Head`, which has the newest few rows of each side.
+- Section 0 maps a key to its `PairsHead`, which has the newest few rows of each side.
 - Section 1 has the older ones, in chunks that never change: the length-led key, the side, the latest time in the chunk
   and a serial number map to a list of rows.
 - Sections 2 and 3 say when to check those two for expiry, if there is a TTL: a time, and then the entry's key.
@@ -73,7 +73,7 @@ _value_of: Final = itemgetter(VALUE)
 _floor_of: Final = itemgetter(SOURCE_WATERMARK)
 
 
-class Head(Struct, array_like=True, gc=False):
+class PairsHead(Struct, array_like=True, gc=False):
     """One key's newest rows. It is stored as a MessagePack array, and each list is for the left side and the right."""
 
     rows: list[list[Row]]
@@ -85,7 +85,7 @@ class Head(Struct, array_like=True, gc=False):
     """The latest time of any row, in the chunks too."""
 
 
-_HEADS: Final = Section(0, Packed[Head](Head), whole_key)
+_HEADS: Final = Section(0, Packed[PairsHead](PairsHead), whole_key)
 _CHUNKS: Final = Section(1, Packed[list[Row]](list[Row]), length_led_key)
 _HEAD_EXPIRIES: Final = Section(2, PRESENT, key_after_time)
 _CHUNK_EXPIRIES: Final = Section(3, PRESENT, length_led_key_after_time)
@@ -169,7 +169,7 @@ class PairsJoin(Operator):
             if row[HEADERS]:
                 size += size_of((), (), [row[HEADERS]])
             if (head := heads[key]) is None:
-                head = heads[key] = Head([[], []], [0, 0], [0, 0], time)
+                head = heads[key] = PairsHead([[], []], [0, 0], [0, 0], time)
                 if ttl is not None:
                     self._head_expiries.schedule(key, time + ttl)
             elif time > head.latest:
@@ -184,7 +184,7 @@ class PairsJoin(Operator):
                 head.sizes[side] += size
         self._heads.put_many(heads.items())
 
-    def _add_chunk(self, key: bytes, head: Head, side: int, rows: list[Row]) -> None:
+    def _add_chunk(self, key: bytes, head: PairsHead, side: int, rows: list[Row]) -> None:
         latest = max(map(_time_of, rows))
         name = pack_key(key) + _SIDES[side] + pack_time(latest) + pack_sequence(head.chunks[side])
         head.chunks[side] += 1
@@ -192,7 +192,7 @@ class PairsJoin(Operator):
         if self._spec.ttl is not None:
             self._chunk_expiries.schedule(name, latest + self._spec.ttl)
 
-    def _pairs(self, batch: Batch, heads: dict[bytes, Head], side: int) -> Iterator[tuple[list[int], list[Row]]]:
+    def _pairs(self, batch: Batch, heads: dict[bytes, PairsHead], side: int) -> Iterator[tuple[list[int], list[Row]]]:
         """Yields pairs in two columns, about a batch at a time: the number of a row of `batch`, and a stored row."""
         other, ttl = 1 - side, self._spec.ttl
         arrivals: list[int] = []
