@@ -14,12 +14,23 @@ import thalweg
 from thalweg.testing import fixtures
 from thalweg.testing.kafka import KAFKA_VERSION
 
-MODULES = ("thalweg.dsl", "thalweg.testing", "thalweg.testing.container", "thalweg.faust")
+MODULES = ("thalweg.dsl", "thalweg.dsl.agg", "thalweg.testing", "thalweg.testing.container", "thalweg.faust")
 
 # Users get these from other calls. Their constructors take internal objects.
-ONLY_RETURNED = {"GlobalTable", "Groups", "Matches", "Pattern", "Processed", "Results", "Stream", "Table", "WithLate"}
+ONLY_RETURNED = {
+    "GlobalTable",
+    "Groups",
+    "LookedBack",
+    "Matches",
+    "Pattern",
+    "Processed",
+    "Results",
+    "Stream",
+    "Table",
+    "WithLate",
+}
 # Users write these methods and thalweg calls them, so even a new optional parameter would break a program.
-WRITTEN_BY_USERS = {"Processor", "Serde"}
+WRITTEN_BY_USERS = {"Aggregator", "Processor", "Serde"}
 SPECIAL_METHODS = {"__call__", "__contains__", "__enter__", "__exit__", "__getitem__", "__iter__", "__len__"}
 
 
@@ -28,7 +39,7 @@ def observe():
         f"{module.__name__}.{name}": getattr(module, name)
         for module in map(importlib.import_module, MODULES)
         for name in module.__all__
-        if hasattr(module, name)
+        if hasattr(module, name) and not inspect.ismodule(getattr(module, name))
     }
     classes = {value.__name__: value for value in exports.values() if is_ours(value)}
     for subject, value in exports.items():

@@ -7,9 +7,12 @@ from thalweg.core.policies import DeadLetter, Fail, Skip
 from thalweg.core.serdes import Format, Json
 from thalweg.core.time import Time
 from thalweg.core.values import Origin, Record, Stats, Windowed
+from thalweg.dsl import agg
+from thalweg.dsl.aggregator import Aggregator
 from thalweg.dsl.durations import Ttl, days, hours, milliseconds, minutes, seconds
 from thalweg.dsl.groups import Groups
 from thalweg.dsl.joins import AsOf, Near
+from thalweg.dsl.look_back import LookedBack
 from thalweg.dsl.patterns import Matches, Pattern
 from thalweg.dsl.processor import Context, Processed, Processor, SideOutput
 from thalweg.dsl.sources import SourceOptions
@@ -20,12 +23,14 @@ from thalweg.dsl.table import GlobalTable, Table
 from thalweg.dsl.topic import Sink, Topic
 from thalweg.dsl.topology import Resource, Topology
 from thalweg.dsl.window_joins import SameWindow
-from thalweg.dsl.window_kinds import Count, Hopping, Session, Sliding, Tumbling
+from thalweg.dsl.window_kinds import Calendar, Count, Hopping, Session, Sliding, Tumbling
 from thalweg.dsl.windows import Results, Windows
 
 __all__ = [
+    "Aggregator",
     "AsOf",
     "Avro",
+    "Calendar",
     "Cell",
     "Context",
     "Count",
@@ -38,6 +43,7 @@ __all__ = [
     "Items",
     "Json",
     "ListState",
+    "LookedBack",
     "MapState",
     "Matches",
     "Near",
@@ -71,6 +77,7 @@ __all__ = [
     "Windowed",
     "Windows",
     "WithLate",
+    "agg",
     "days",
     "hours",
     "milliseconds",

@@ -4,12 +4,14 @@ import inspect
 from collections import abc
 from collections.abc import Callable
 from contextlib import suppress
+from decimal import Decimal
 from functools import partial
 from types import SimpleNamespace
 from typing import Any, Final, Literal, get_args, get_origin, get_type_hints
 
+from thalweg.core.codec import Codec
 from thalweg.core.errors import TopologyError
-from thalweg.core.serdes import MaybeCodec, NoCodec, stored_codec_of
+from thalweg.core.serdes import NUMBER, MaybeCodec, NoCodec, stored_codec_of, type_of
 from thalweg.dsl.graph import user_site
 
 _ITERABLES: Final = (list, set, frozenset, abc.Iterable, abc.Iterator, abc.Generator, abc.Sequence, abc.Collection)
@@ -22,7 +24,7 @@ def result_codec(fn: Callable[..., Any], take: Literal["result", "items", "await
     name = getattr(fn, "__name__", type(fn).__name__)
     source = f"the values come from {'the lambda' if name == '<lambda>' else name} at {user_site()}"
     try:
-        returned = fn if isinstance(fn, type) or get_origin(fn) else _return_annotation(fn)
+        returned = fn if isinstance(fn, type) or get_origin(fn) else return_annotation(fn)
     except (NameError, AttributeError, TypeError, SyntaxError) as error:
         return NoCodec(f"{source}, whose return annotation cannot be read ({error}); call .typed(T) after that step")
     if take == "items":
@@ -45,7 +47,13 @@ def declared_codec(format: object) -> MaybeCodec:
         return NoCodec(f"the type given at {user_site()} cannot be stored: {error}")
 
 
-def _return_annotation(fn: Callable[..., Any]) -> Any:
+def number_codec(of: Callable[[Any], object]) -> Codec[Any]:
+    """Returns the codec for sums and the like of what `of` returns."""
+    codec = result_codec(of)
+    return codec if not isinstance(codec, NoCodec) and type_of(codec) in (int, float, Decimal) else NUMBER
+
+
+def return_annotation(fn: Callable[..., Any]) -> Any:
     function = inspect.unwrap(fn)
     if not inspect.isroutine(function):
         function = type(function).__call__

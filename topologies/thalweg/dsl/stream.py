@@ -13,13 +13,14 @@ from thalweg.core.serdes import Format, NoCodec, key_codec_of, stored_codec_of
 from thalweg.core.values import N, Record, Windowed
 from thalweg.core.verify import as_decoded
 from thalweg.dsl import sinks, steps, tabulate
+from thalweg.dsl.aggregator import Aggregator
 from thalweg.dsl.forks import keep_key_order
 from thalweg.dsl.graph import Flow, blaming, duration, label, mistake, need_functions, user_site, whole_number
 from thalweg.dsl.inference import declared_codec, result_codec
 from thalweg.dsl.table import GlobalTable, Table, join_table, look_up
 from thalweg.dsl.topic import Sink
 from thalweg.dsl.typevars import A, J, K, L_co, R, U, V_co
-from thalweg.dsl.window_kinds import Count, Hopping, Session, Sliding, Tumbling
+from thalweg.dsl.window_kinds import Calendar, Count, Hopping, Session, Sliding, Tumbling
 from thalweg.operators import stateless
 from thalweg.operators.map_async import MapAsyncSpec
 from thalweg.operators.plan import Shuffle
@@ -27,6 +28,7 @@ from thalweg.operators.plan import Shuffle
 if TYPE_CHECKING:
     # These build on Stream, so the methods that need them import them when they are called.
     from thalweg.dsl.joins import AsOf, Near
+    from thalweg.dsl.look_back import LookedBack
     from thalweg.dsl.patterns import Pattern
     from thalweg.dsl.processor import Processed, Processor
     from thalweg.dsl.window_joins import SameWindow
@@ -293,9 +295,37 @@ class Stream(Generic[K, V_co]):
         """
         return tabulate.aggregate(self._flow, initial, add, name, serde, ttl)
 
+    def compute(self, aggregator: Aggregator[V_co, R], *, name: str, ttl: timedelta | None = None) -> Table[K, R]:
+        """Returns a table of what `aggregator` makes of each key's values so far.
+
+        Args:
+            aggregator: One from `agg`, such as `agg.max(...)`, or your own `Aggregator`.
+            name: Names the step and its store. It must be unique in the app, and must stay the same to keep the state.
+            ttl: How long a row lasts after the latest timestamp that wrote it. Without it, rows never expire.
+        """
+        return tabulate.compute(self._flow, aggregator, name, ttl)
+
+    def look_back(
+        self, over: timedelta, aggregator: Aggregator[V_co, A], fn: Callable[[V_co, A], R], *, name: str
+    ) -> LookedBack[K, R, A, V_co]:
+        """Returns a stream of `fn(value, aggregate)`, where the aggregate is of the key's recent records.
+
+        For a record at time `t` those are all from `t - over` to `t`, itself included. It is emitted once the watermark
+        has passed `t`, so the order of arrival plays no part.
+
+        Args:
+            over: How far to look back.
+            aggregator: One from `agg`, or your own `Aggregator` with a `merge`.
+            fn: Gives the result from a value and its aggregate.
+            name: Names the step and its store. It must be unique in the app, and must stay the same to keep the state.
+        """
+        from thalweg.dsl.look_back import look_back
+
+        return look_back(self._flow, over, aggregator, fn, name)
+
     def window(
         self,
-        kind: Tumbling | Hopping | Sliding | Session | Count,
+        kind: Tumbling | Hopping | Calendar | Sliding | Session | Count,
         *,
         lateness: timedelta | None = None,
         emit: Literal["final", "updates"] = "final",
@@ -304,7 +334,7 @@ class Stream(Generic[K, V_co]):
 
         Args:
             kind: The kind and size of the windows.
-            lateness: How long after it closes a tumbling or hopping window still takes records and corrects its result.
+            lateness: How long after it closes a tumbling, hopping or calendar window still takes records.
             emit: `"final"` gives a window's result when it closes. `"updates"` also gives early results while it is
                 open.
         """

@@ -143,11 +143,10 @@ class Table(Store[K, V | None], Generic[K, V]):
         with blaming(what):
             group = key_codec_of(key)
         members = StoreSpec(f"{name}-members", changes.need_key(what), {"group": group, "value": value})
-        spec = RegroupSpec(members.name, fn, group, value)
-        moves = changes.add_stateful("regroup-members", spec, members)
         move = MoveCodec(value)
+        moves = changes.add_stateful("regroup-members", RegroupSpec(members.name, fn, group, move), members)
         shuffle = changes.after(moves).add("regroup", Shuffle(group, move), name=name)
-        return Groups(Flow(self._graph, Edge(shuffle), group, move))
+        return Groups(Flow(self._graph, Edge(shuffle), group, move), [table.rows for table in self._stored])
 
     def _versions(self, what: str) -> tuple[Flow, int, int | None]:
         """Returns the rows that go into a versioned table, as this view shows them, and the table's history and TTL."""

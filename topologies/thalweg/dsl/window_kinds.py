@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from dataclasses import KW_ONLY, dataclass
 from datetime import timedelta
-from typing import TYPE_CHECKING, TypeAlias
+from difflib import get_close_matches
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
+from thalweg.core.periods import zone_names
 from thalweg.core.time import LATEST_TIME
 from thalweg.dsl.graph import duration, mistake, whole_number
 
@@ -47,6 +49,27 @@ class Hopping:
                 "give the size first, then the step",
             )
         _check_offset("Hopping", self.offset)
+
+
+@dataclass(frozen=True)
+class Calendar:
+    """Windows `[start, end)` that are the days, weeks or months of a time zone, such as `"Europe/Berlin"`.
+
+    A day lasts from one local midnight to the next, so it is shorter or longer when the clocks change. Weeks start on
+    Monday.
+    """
+
+    unit: Literal["day", "week", "month"]
+    _: KW_ONLY
+    zone: str
+
+    def __post_init__(self) -> None:
+        if self.unit not in ("day", "week", "month"):
+            raise mistake("Calendar", f'unit is {self.unit!r:.80}; give "day", "week" or "month"')
+        if self.zone not in (names := zone_names()):
+            alike = get_close_matches(self.zone.title()[:80], names, 1) if isinstance(self.zone, str) else []
+            example = alike[0] if alike else "Europe/Berlin"
+            raise mistake("Calendar", f"zone is {self.zone!r:.80}; give the name of an IANA zone, such as {example!r}")
 
 
 @dataclass(frozen=True)
@@ -97,7 +120,7 @@ class Count:
         whole_number("Count", "n", self.n)
 
 
-WindowKind: TypeAlias = Tumbling | Hopping | Sliding | Session | Count
+WindowKind: TypeAlias = Tumbling | Hopping | Calendar | Sliding | Session | Count
 
 
 def _check_offset(what: str, offset: timedelta | None) -> None:

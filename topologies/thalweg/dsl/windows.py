@@ -2,28 +2,31 @@
 
 from collections.abc import Callable
 from datetime import timedelta
-from decimal import Decimal
 from typing import Any, Generic, Literal
 
 from thalweg.core.codec import Codec, Serde
 from thalweg.core.composites import list_of, stats_of, windowed_of
-from thalweg.core.serdes import NUMBER, MaybeCodec, NoCodec, codec_of, not_null, type_of
+from thalweg.core.periods import Periods, load_zone
+from thalweg.core.serdes import MaybeCodec, codec_of, not_null
 from thalweg.core.time import millis
 from thalweg.core.values import N, Stats, Windowed
+from thalweg.dsl.aggregator import Aggregator
+from thalweg.dsl.computing import Needs, Place, computation
 from thalweg.dsl.graph import Flow, duration, label, mistake, need_functions, whole_number
-from thalweg.dsl.inference import result_codec
+from thalweg.dsl.inference import number_codec
 from thalweg.dsl.store import Store
 from thalweg.dsl.stream import Stream, WithLate, flow_of
 from thalweg.dsl.tabulate import accumulator_codec
-from thalweg.dsl.typevars import A, K, L, V
-from thalweg.dsl.window_kinds import Count, Hopping, Session, Sliding, Tumbling, WindowKind
-from thalweg.operators.aggregators.aggregator import Aggregator
-from thalweg.operators.aggregators.collect import CollectByArrival, CollectByTime
+from thalweg.dsl.typevars import A, K, L, R, V
+from thalweg.dsl.window_kinds import Calendar, Count, Hopping, Session, Sliding, Tumbling, WindowKind
+from thalweg.operators.aggregators.aggregator import BatchAggregator
+from thalweg.operators.aggregators.collect import CollectByArrival, CollectByPeriod, CollectByTime
 from thalweg.operators.aggregators.numbers import CountAggregator, StatsAggregator, SumAggregator, TopAggregator
 from thalweg.operators.aggregators.user import UserAggregator
 from thalweg.operators.operator import LATE
 from thalweg.operators.plan import StoreSpec
 from thalweg.operators.windows.base import WindowSpec
+from thalweg.operators.windows.calendar import CalendarWindowSpec
 from thalweg.operators.windows.count import CountWindowSpec
 from thalweg.operators.windows.fixed import FixedWindowSpec
 from thalweg.operators.windows.grid import Grid
@@ -61,12 +64,14 @@ class Windows(Generic[K, V]):
     ) -> None:
         what = "window"
         if not isinstance(kind, WindowKind):
-            kinds = "Tumbling(size), Hopping(size, step), Sliding(size), Session(gap) or Count(n)"
+            kinds = (
+                "Tumbling(size), Hopping(size, step), Calendar(unit, zone=), Sliding(size), Session(gap) or Count(n)"
+            )
             raise mistake(what, f"{kind!r:.80} is not a kind of window; give {kinds}")
         if emit not in ("final", "updates"):
             raise mistake(what, f'emit is {emit!r:.80}; give "final" or "updates"')
         self._lateness = 0 if lateness is None else duration(what, "lateness", lateness, least=0)
-        if self._lateness and not isinstance(kind, Tumbling | Hopping):
+        if self._lateness and not isinstance(kind, Tumbling | Hopping | Calendar):
             remedy = "no record is late for it" if isinstance(kind, Count) else "raise the source's out_of_order"
             raise mistake(
                 what, f"a {type(kind).__name__} window cannot be corrected, so it takes no lateness; {remedy}"
@@ -75,6 +80,26 @@ class Windows(Generic[K, V]):
         self._key = self._flow.need_key(what)
         self._flow.need_final(what)
         self._kind, self._early = kind, emit == "updates"
+        # Overlapping windows are stored as panes if they can be merged, and whole if not.
+        self._overlap = isinstance(kind, Hopping) and kind.step < kind.size
+
+    def compute(self, aggregator: Aggregator[V, R], *, name: str) -> Results[K, R, V]:
+        """Returns what `aggregator` makes of each window's values. It comes from `agg`, or is your own `Aggregator`."""
+        needs: dict[type, Needs] = {Session: "merge", Sliding: "slide"}
+        place = Place(label("window-compute", name), self._flow, needs.get(type(self._kind), "add"))
+        computed = computation(aggregator, place)
+        merges = {"merge": computed.aggregator.merges_freely} if self._overlap else {}
+        return self._add(
+            "compute",
+            name,
+            computed.aggregator,
+            computed.result,
+            holds=dict(computed.holds),
+            settings={"aggregate": computed.identity, **merges},
+            reads_values=computed.reads_values,
+            sees_order=computed.sees_order,
+            caveat=computed.caveat,
+        )
 
     def count(self, *, name: str) -> Results[K, int, V]:
         """Returns the number of records in each window."""
@@ -86,7 +111,7 @@ class Windows(Generic[K, V]):
         `of` must return a finite int, float or Decimal. The sum is exact, so the order of the records cannot change it.
         """
         need_functions(label("window-sum", name), of=of)
-        return self._add("sum", name, SumAggregator(of), _number_codec(of))
+        return self._add("sum", name, SumAggregator(of), number_codec(of))
 
     def stats(self, of: Callable[[V], N], *, name: str) -> Results[K, Stats[N], V]:
         """Returns the count, sum, mean, lowest, highest, first and last of `of(value)` over each window, as `Stats`.
@@ -95,7 +120,7 @@ class Windows(Generic[K, V]):
         and offset.
         """
         need_functions(label("window-stats", name), of=of)
-        return self._add("stats", name, StatsAggregator(of), stats_of(_number_codec(of)))
+        return self._add("stats", name, StatsAggregator(of), stats_of(number_codec(of)))
 
     def collect(self, *, name: str) -> Results[K, list[V], V]:
         """Returns a list of each window's values, ordered by timestamp and then by topic, partition and offset.
@@ -104,6 +129,8 @@ class Windows(Generic[K, V]):
         """
         values = not_null(self._flow.need_value(label("window-collect", name)))
         aggregator = CollectByArrival(values) if isinstance(self._kind, Count) else CollectByTime(values)
+        if isinstance(self._kind, Calendar):
+            aggregator = CollectByPeriod(values, _periods_of(self._kind))
         return self._add("collect", name, aggregator, list_of(values), holds={"value": values})
 
     def top(self, n: int, *, by: Callable[[V], N], name: str) -> Results[K, list[V], V]:
@@ -144,15 +171,13 @@ class Windows(Generic[K, V]):
                 what, f"a {type(kind).__name__} window is put together from parts; give merge=, which joins two of them"
             )
         codec = accumulator_codec(what, initial, serde)
-        # Overlapping windows are stored as panes if they can be merged, and whole if not.
-        overlap = isinstance(kind, Hopping) and kind.step < kind.size
         return self._add(
             "aggregate",
             name,
             UserAggregator(codec, self._flow.value, initial, add, merge),
             codec,
             holds={"accumulator": codec},
-            settings={"merge": merge is not None} if overlap else {},
+            settings={"merge": merge is not None} if self._overlap else {},
             sees_order=True,
         )
 
@@ -160,13 +185,14 @@ class Windows(Generic[K, V]):
         self,
         computes: str,
         name: str,
-        aggregator: Aggregator[Any],
+        aggregator: BatchAggregator[Any],
         result: MaybeCodec,
         *,
         holds: dict[str, Codec[Any]] | None = None,
         settings: _Settings | None = None,
         reads_values: bool = True,
         sees_order: bool = False,
+        caveat: str | None = None,
     ) -> Results[K, Any, V]:
         flow = self._flow
         spec, window = self._spec(name, aggregator)
@@ -177,14 +203,14 @@ class Windows(Generic[K, V]):
             store,
             settings=settings,
             reads_values=reads_values,
-            caveat=self._caveat(sees_order),
+            caveat=caveat or self._caveat(sees_order),
         )
         updates = step.label if self._early or self._lateness else None
         ordered = flow.ordered and not updates
         results = flow.after(step, value=windowed_of(result), updates=updates, ordered=ordered, changes=False)
         return Results(results, flow.after(step, LATE), name)
 
-    def _spec(self, name: str, aggregator: Aggregator[Any]) -> tuple[WindowSpec, _Settings]:
+    def _spec(self, name: str, aggregator: BatchAggregator[Any]) -> tuple[WindowSpec, _Settings]:
         """Returns the step's description, and the settings that give its stored state its meaning."""
         common = name, aggregator, self._early
         match self._kind:
@@ -194,6 +220,9 @@ class Windows(Generic[K, V]):
                 return SessionWindowSpec(*common, millis(gap)), {"window": "session", "gap": millis(gap)}
             case Count(n):
                 return CountWindowSpec(*common, n), {"window": "count", "size": n}
+            case Calendar(unit, zone=zone) as calendar:
+                spec = CalendarWindowSpec(*common, _periods_of(calendar), self._lateness)
+                return spec, {"window": "calendar", "unit": unit, "zone": zone, "lateness": self._lateness}
             case fixed:
                 step = millis(fixed.step if isinstance(fixed, Hopping) else fixed.size)
                 grid = Grid(millis(fixed.size), step, millis(fixed.offset or timedelta()) % step)
@@ -214,6 +243,5 @@ class Windows(Generic[K, V]):
         return None
 
 
-def _number_codec(of: Callable[[Any], object]) -> Codec[Any]:
-    codec = result_codec(of)
-    return codec if not isinstance(codec, NoCodec) and type_of(codec) in (int, float, Decimal) else NUMBER
+def _periods_of(calendar: Calendar) -> Periods:
+    return Periods(calendar.unit, load_zone(calendar.zone))

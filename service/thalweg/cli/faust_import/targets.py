@@ -13,7 +13,7 @@ from thalweg.cli.faust_import.findings import CannotImportError
 from thalweg.core.codec import Codec
 from thalweg.core.serdes import not_null
 from thalweg.faust.serde import from_payload
-from thalweg.operators.aggregators.aggregator import Aggregator
+from thalweg.operators.aggregators.aggregator import BatchAggregator
 from thalweg.operators.aggregators.changes import LatestAggregator
 from thalweg.operators.aggregators.numbers import CountAggregator, SumAggregator
 from thalweg.operators.aggregators.sums import TOTAL, term
@@ -45,7 +45,7 @@ class Target:
         self._held: Codec[Any] | None = self.spec.holds.get("accumulator") or self.spec.holds.get("value")
         self._aggregator = self._window_aggregator(table.window) if table.window else self._table_aggregator()
 
-    def _table_aggregator(self) -> Aggregator[Any] | None:
+    def _table_aggregator(self) -> BatchAggregator[Any] | None:
         """Returns `None` for a processor's `ValueState`."""
         name = self.spec.name
         match self.step.spec:
@@ -59,7 +59,7 @@ class Target:
             f"it is a plain table, and the store {name!r} is not a count, sum, aggregate, table or ValueState"
         )
 
-    def _window_aggregator(self, window: Window) -> Aggregator[Any]:
+    def _window_aggregator(self, window: Window) -> BatchAggregator[Any]:
         windows, name = self.step.spec, self.spec.name
         if not isinstance(windows, FixedWindowSpec) or not isinstance(windows.aggregator, _IMPORTABLE):
             raise CannotImportError(

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Final, Generic, TypeAlias, TypeVar
+from copy import copy
+from typing import Any, Final, Generic, Self, TypeAlias, TypeVar
 
 from thalweg.core.batch import Batch
 from thalweg.core.codec import Codec
 from thalweg.core.verify import check_size, encode_all_checked
-from thalweg.operators.isolation import RowsFailedError
+from thalweg.operators.aggregators.elements import ELEMENT_SECTIONS, ElementStore
+from thalweg.operators.isolation import STOPS_THE_APP, RowsFailedError
 from thalweg.operators.operator import Reads, Section
 from thalweg.operators.originals import Originals
 from thalweg.state.store import KeyValueStore
@@ -23,7 +25,7 @@ NO_SOURCE: Final = ("", -1)
 """Stands for the topic and partition of a row that a window or a timer made, so that rows can be ordered by origin."""
 
 
-class Aggregator(ABC, Generic[A]):
+class BatchAggregator(ABC, Generic[A]):
     """What is computed from some rows, whichever window, table or group holds them.
 
     It turns rows into items, items into an accumulator of type `A`, and an accumulator into a result. It is plain data
@@ -31,6 +33,8 @@ class Aggregator(ABC, Generic[A]):
     """
 
     codec: Codec[A]
+    item_codec: Codec[Any]
+    """Only one that `can_subtract` needs this, for a group to remember what it has added."""
     can_merge = True
     can_regroup = True
     """Whether merges give exactly the same however they are bracketed. A sum that rounds at each step does not."""
@@ -39,12 +43,29 @@ class Aggregator(ABC, Generic[A]):
     """Whether `create`, `add`, `merge` or `check` may raise for a bad row. `items` always may."""
     changes_in_place = False
     """Whether `add` may change the accumulator that it is given."""
+    is_small = False
+    """Whether no accumulator comes anywhere near the size of the largest entry."""
+    elements: ElementStore | None = None
+    """Once it is opened, where it keeps large sets, if it has any. Its operator undoes and sweeps that store."""
     sections: Sequence[Section[Any]] = ()
     """The sections of the step's store in which it keeps entries of its own. Most aggregators need none."""
 
-    def open(self, stores: Sequence[KeyValueStore[Any]]) -> Aggregator[A]:
+    @property
+    def merges_freely(self) -> bool:
+        """Whether an accumulator is a plain value, which any number of merges can take in, in any slot."""
+        return self.can_merge and self.sections is not ELEMENT_SECTIONS
+
+    def open(self, stores: Sequence[KeyValueStore[Any]]) -> BatchAggregator[A]:
         """Returns the aggregator that one slot uses, given a store for each of `sections`."""
-        return self
+        return self.keeping_in(ElementStore(stores)) if self.sections is ELEMENT_SECTIONS else self
+
+    def keeping_in(self, elements: ElementStore) -> Self:
+        """Returns the aggregator that keeps its sets in `elements`, which all the fields of a step share."""
+        if self.sections is not ELEMENT_SECTIONS:
+            return self
+        kept = copy(self)
+        kept.elements = elements
+        return kept
 
     def items(self, batch: Batch) -> Sequence[Any]:
         """Returns what `create`, `add` and `subtract` take for each row, and changes nothing."""
@@ -77,6 +98,8 @@ class Aggregator(ABC, Generic[A]):
             accumulator = accumulators[key]
             try:
                 accumulators[key] = create(item) if accumulator is None else add(accumulator, item)
+            except STOPS_THE_APP:
+                raise
             except Exception as error:
                 errors[row] = error
         if errors:
@@ -130,8 +153,8 @@ class Aggregator(ABC, Generic[A]):
         except Exception:  # Only a result that is stored or written has to be encodable, and that is checked there.
             return 0
 
-    def readable_part(self, accumulator: A, reads: Reads) -> A:
-        """Returns the accumulator without any values that it holds as bytes and that do not decode."""
+    def readable_part(self, accumulator: A, reads: Reads) -> A | None:
+        """Returns the accumulator without any values that it holds as bytes and that do not decode, or `None`."""
         return accumulator
 
     def is_readable(self, section: Section[Any], entry: Any, reads: Reads) -> bool:
@@ -148,3 +171,14 @@ class Aggregator(ABC, Generic[A]):
 
     def forget(self, spans: Iterable[Span]) -> None:
         """Deletes what the aggregator keeps in its own sections for these windows."""
+
+    def discard(self, accumulators: Iterable[A]) -> None:
+        """Drops the sets that accumulators have in `elements`. Call it for each accumulator that is deleted."""
+
+    def slide(self, key: bytes, entering: Sequence[int], leaving: Sequence[int]) -> None:
+        """Tells one that has `elements` which milliseconds enter and leave a key's sliding window, as that moves."""
+
+    @property
+    def _element_store(self) -> ElementStore:
+        assert self.elements, "only the copy that `open` returns has a store"
+        return self.elements

@@ -8,7 +8,7 @@ from typing import Any
 
 from thalweg.core.codec import Codec
 from thalweg.core.verify import checked_encoder, encode_all_checked
-from thalweg.operators.aggregators.aggregator import NO_SPAN, Aggregator, Span
+from thalweg.operators.aggregators.aggregator import NO_SPAN, BatchAggregator, Span
 from thalweg.operators.nulls import has_null
 from thalweg.operators.originals import Originals
 from thalweg.operators.storage.codecs import InternalCodec
@@ -16,7 +16,7 @@ from thalweg.operators.storage.keys import SEQUENCE_SIZE, pack_sequence, unpack_
 from thalweg.state.store import KeyValueStore
 
 
-class LatestAggregator(Aggregator[Any]):
+class LatestAggregator(BatchAggregator[Any]):
     """Keeps the last value, and gives `None` for a null one, which deletes the key.
 
     An accumulator is the value's bytes, and the value itself if it came in this batch. So a row that is about to be
@@ -50,7 +50,7 @@ class LatestAggregator(Aggregator[Any]):
         return self._values.decode(data)
 
 
-class GroupAggregator(Aggregator[Any]):
+class GroupAggregator(BatchAggregator[Any]):
     """Adds the rows that join a group to an inner aggregator, and subtracts those that leave.
 
     An item is whether the row joins, and its value. An accumulator is the number of rows, stored in 8 bytes, and then
@@ -59,7 +59,7 @@ class GroupAggregator(Aggregator[Any]):
 
     can_merge = False
 
-    def __init__(self, inner: Aggregator[Any]) -> None:
+    def __init__(self, inner: BatchAggregator[Any]) -> None:
         self._inner, self.changes_in_place = inner, inner.changes_in_place
         encode, decode = checked_encoder(inner.codec), inner.codec.decode
         self.codec = InternalCodec(
@@ -78,7 +78,7 @@ class GroupAggregator(Aggregator[Any]):
         return (1, self._inner.create(item[1])) if item[0] else None
 
     def add(self, accumulator: Any, item: tuple[bool, Any]) -> Any:
-        (members, inner), (joins, value) = accumulator, item
+        (members, inner), (joins, value) = accumulator, item[:2]
         if joins:
             return members + 1, self._inner.add(inner, value)
         # This is called for the last row too: a row that could not be added must fail again, not empty the group.

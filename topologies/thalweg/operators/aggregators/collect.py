@@ -4,19 +4,21 @@ A window's accumulator is only its count. Section 8 holds the values, each under
 
 - For a window in time, its time and a sequence number, so a window of any kind is one range. The entry is a
   MessagePack array of topic, partition, offset and the encoded value. Section 9 holds the next sequence number, under
-  the empty key.
+  the empty key. A calendar window's number comes before the time.
 - For a window of so many records, its place in the window. The entry is the encoded value.
 """
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
 from itertools import accumulate
 from typing import Any, Self, TypeAlias
 
 from thalweg.core.batch import Batch
 from thalweg.core.codec import Codec
+from thalweg.core.periods import Periods
 from thalweg.core.verify import check_size, checked_encoder
-from thalweg.operators.aggregators.aggregator import NO_SOURCE, NO_SPAN, Aggregator, Span
+from thalweg.operators.aggregators.aggregator import NO_SOURCE, NO_SPAN, BatchAggregator, Span
 from thalweg.operators.isolation import for_each_row
 from thalweg.operators.operator import Reads, Section
 from thalweg.operators.owners import HIGHEST
@@ -28,17 +30,20 @@ from thalweg.state.store import KeyValueStore
 _Element: TypeAlias = tuple[str, int, int, bytes]
 
 
-class _Collect(Aggregator[int]):
+class _Collect(BatchAggregator[int]):
     """Its values are in a store, so only the copy that `open` returns can be added to or read."""
 
     codec = INTEGER
     can_fail = False
 
-    def __init__(self, values: Codec[Any], stores: Sequence[KeyValueStore[Any]] = ()) -> None:
-        self._values, self._stores = values, stores
+    def __init__(self, values: Codec[Any]) -> None:
+        self._values = values
+        self._stores: Sequence[KeyValueStore[Any]] = ()
 
     def open(self, stores: Sequence[KeyValueStore[Any]]) -> Self:
-        return type(self)(self._values, stores)
+        opened = copy(self)
+        opened._stores = stores
+        return opened
 
     def create(self, item: Any) -> int:
         return self.add(0, item)
@@ -80,11 +85,8 @@ class CollectByTime(_Collect):
         return opened
 
     def items(self, batch: Batch) -> Sequence[Any]:
-        rows = zip(batch.keys, batch.times, batch.sources, batch.offsets, self._encoded(batch), strict=True)
-        return [
-            (pack_key(key) + pack_time(time), (*(source or NO_SOURCE), offset, data))
-            for key, time, source, offset, data in rows
-        ]
+        rows = zip(self._places(batch), batch.sources, batch.offsets, self._encoded(batch), strict=True)
+        return [(place, (*(source or NO_SOURCE), offset, data)) for place, source, offset, data in rows]
 
     def add(self, accumulator: int, item: tuple[bytes, _Element]) -> int:
         elements, sequence = self._stores
@@ -100,9 +102,28 @@ class CollectByTime(_Collect):
     def is_readable(self, section: Section[Any], entry: Any, reads: Reads) -> bool:
         return section is not self.sections[0] or reads(self._values.decode, entry[3])
 
+    def _places(self, batch: Batch) -> list[bytes]:
+        return [pack_key(key) + pack_time(time) for key, time in zip(batch.keys, batch.times, strict=True)]
+
     def _entries(self, key: bytes, low: int, high: int) -> Iterator[tuple[bytes, _Element]]:
         prefix = pack_key(key)
         return self._stores[0].items(prefix + pack_time(low), prefix + pack_time(high + 1))
+
+
+class CollectByPeriod(CollectByTime):
+    """Lists the values of a calendar window. Each stays in its window even if a change of rules moves the bounds."""
+
+    def __init__(self, values: Codec[Any], periods: Periods) -> None:
+        super().__init__(values)
+        self._periods = periods
+
+    def _places(self, batch: Batch) -> list[bytes]:
+        rows = zip(batch.keys, self._periods.holding_each(batch.times), batch.times, strict=True)
+        return [pack_key(key) + pack_time(period) + pack_time(time) for key, period, time in rows]
+
+    def _entries(self, key: bytes, low: int, high: int) -> Iterator[tuple[bytes, _Element]]:
+        prefix = pack_key(key) + pack_time(self._periods.holding(low))
+        return self._stores[0].items(prefix, after_prefix(prefix))
 
 
 class CollectByArrival(_Collect):

@@ -6,6 +6,7 @@ That is too late to learn that one cannot be stored, and an accumulator that is 
 import pickle
 import sys
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from typing import Any, Final, TypeAlias, TypeVar
@@ -13,7 +14,7 @@ from typing import Any, Final, TypeAlias, TypeVar
 from thalweg.core.batch import Batch
 from thalweg.core.codec import Codec
 from thalweg.core.errors import BadRecordError
-from thalweg.operators.aggregators.aggregator import NO_SPAN, Aggregator, Span
+from thalweg.operators.aggregators.aggregator import NO_SPAN, BatchAggregator, Span
 from thalweg.operators.isolation import STOPS_THE_APP, RowsFailedError, isolate_failures
 from thalweg.operators.operator import Rejecting
 from thalweg.operators.originals import Originals
@@ -49,16 +50,16 @@ def or_failed(codec: Codec[Any]) -> Codec[Any]:
     return InternalCodec("or-failed", encode_either, decode_either)
 
 
-def guard(ctx: Rejecting, aggregator: Aggregator[Any]) -> "GuardedAggregator":
+def guard(ctx: Rejecting, aggregator: BatchAggregator[Any]) -> "GuardedAggregator":
     return UndoableAggregator(ctx, aggregator) if aggregator.changes_in_place else GuardedAggregator(aggregator)
 
 
-class GuardedAggregator(Aggregator[Any]):
-    """Wraps an aggregator that can fail. Rows are added inside `attempt`. Outside it, a bad merge is a `Failed`."""
+class GuardedAggregator(BatchAggregator[Any]):
+    """Wraps an aggregator that can fail. Rows are added inside `attempt`. Outside it, a failure is a `Failed`."""
 
-    def __init__(self, inner: Aggregator[Any]) -> None:
+    def __init__(self, inner: BatchAggregator[Any]) -> None:
         self._inner, self.codec, self.can_merge = inner, inner.codec, inner.can_merge
-        self.can_regroup = inner.can_regroup
+        self.can_regroup, self.sections, self.elements = inner.can_regroup, inner.sections, inner.elements
         self._attempting = False
         self.has_failed_results = False
         """Whether `result` has ever given a `Failed`."""
@@ -67,7 +68,8 @@ class GuardedAggregator(Aggregator[Any]):
         """Calls `add` with a batch and its items. If that raises, every accumulator is as it was before."""
         self._attempting = True
         try:
-            return add(batch, self._inner.items(batch))
+            with self.elements.attempt() if self.elements else nullcontext():
+                return add(batch, self._inner.items(batch))
         finally:
             self._attempting = False
 
@@ -105,10 +107,22 @@ class GuardedAggregator(Aggregator[Any]):
             return Failed(error)
 
     def result(self, accumulator: Any, span: Span = NO_SPAN) -> Any:
-        if type(accumulator) is Failed:
-            self.has_failed_results = True
-            return accumulator
-        return self._result(accumulator, span)
+        if type(accumulator) is not Failed:
+            try:
+                return self._result(accumulator, span)
+            except Exception as error:
+                if self._attempting or isinstance(error, STOPS_THE_APP):
+                    raise
+                accumulator = Failed(error)
+        self.has_failed_results = True
+        return accumulator
+
+    def discard(self, accumulators: Iterable[Any]) -> None:
+        if self.elements:
+            self._inner.discard(accumulators)
+
+    def slide(self, key: bytes, entering: Sequence[int], leaving: Sequence[int]) -> None:
+        self._inner.slide(key, entering, leaving)
 
     def _merge(self, accumulators: Sequence[Any]) -> Any:
         try:
@@ -170,7 +184,7 @@ class UndoableAggregator(GuardedAggregator):
     paid for it, or until the accumulator is read or committed.
     """
 
-    def __init__(self, ctx: Rejecting, inner: Aggregator[Any]) -> None:
+    def __init__(self, ctx: Rejecting, inner: BatchAggregator[Any]) -> None:
         super().__init__(inner)
         self._ctx = ctx
         encode, self._decode = inner.codec.encode, inner.codec.decode

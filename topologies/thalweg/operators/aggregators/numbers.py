@@ -20,7 +20,7 @@ from thalweg.core.errors import BadRecordError
 from thalweg.core.values import Stats
 from thalweg.core.verify import LARGEST_ENTRY, checked_encoder
 from thalweg.operators.aggregators import sums
-from thalweg.operators.aggregators.aggregator import NO_SOURCE, NO_SPAN, Aggregator, Span
+from thalweg.operators.aggregators.aggregator import NO_SOURCE, NO_SPAN, BatchAggregator, Span
 from thalweg.operators.aggregators.sums import Number, Total, from_plain, plus, term, to_plain
 from thalweg.operators.isolation import for_each_row
 from thalweg.operators.operator import Reads
@@ -28,11 +28,12 @@ from thalweg.operators.storage.codecs import INTEGER, InternalCodec
 from thalweg.state.store import KeyValueStore
 
 
-class CountAggregator(Aggregator[int]):
+class CountAggregator(BatchAggregator[int]):
     """Counts rows. The accumulator is a MessagePack integer."""
 
     codec = INTEGER
-    can_subtract, can_fail = True, False
+    item_codec = InternalCodec[Any]("nothing", lambda _: b"", lambda _: None)
+    can_subtract, can_fail, is_small = True, False, True
 
     def create(self, item: Any) -> int:
         return 1
@@ -60,7 +61,7 @@ class CountAggregator(Aggregator[int]):
 
 
 @dataclass(frozen=True)
-class SumAggregator(Aggregator[Total]):
+class SumAggregator(BatchAggregator[Total]):
     """Sums `of` each value. The accumulator is an exact total."""
 
     of: Callable[[Any], Any]
@@ -124,7 +125,7 @@ def _decode_summary(data: bytes) -> _Summary:
 
 
 @dataclass(frozen=True)
-class StatsAggregator(Aggregator[_Summary]):
+class StatsAggregator(BatchAggregator[_Summary]):
     """Computes `Stats` from `of` each value. The accumulator is a MessagePack array of a `_Summary`'s fields."""
 
     of: Callable[[Any], object]
@@ -132,7 +133,7 @@ class StatsAggregator(Aggregator[_Summary]):
     codec = InternalCodec("stats", _encode_summary, _decode_summary)
 
     def items(self, batch: Batch) -> list[_Summary]:
-        numbers, summaries = for_each_row(_finite, for_each_row(self.of, batch.values)), []
+        numbers, summaries = for_each_row(finite, for_each_row(self.of, batch.values)), []
         for number, time, source, offset in zip(numbers, batch.times, batch.sources, batch.offsets, strict=True):
             placed = (time, *(source or NO_SOURCE), offset, number)
             summaries.append(_Summary(1, term(number), number, number, placed, placed))
@@ -160,7 +161,7 @@ _Ranked: TypeAlias = tuple[Any, bytes]
 
 
 @dataclass(frozen=True)
-class TopAggregator(Aggregator[list[_Ranked]]):
+class TopAggregator(BatchAggregator[list[_Ranked]]):
     """Keeps the `n` values for which `by` is highest. The accumulator is a MessagePack array of them, best first."""
 
     n: int
@@ -174,7 +175,7 @@ class TopAggregator(Aggregator[list[_Ranked]]):
     )
 
     def items(self, batch: Batch) -> list[_Ranked]:
-        scores = for_each_row(_finite, for_each_row(self.by, batch.values))
+        scores = for_each_row(finite, for_each_row(self.by, batch.values))
         scored = zip(scores, for_each_row(checked_encoder(self.values), batch.values), strict=True)
         return [(score.copy_negate() if isinstance(score, Decimal) else -score, data) for score, data in scored]
 
@@ -203,7 +204,7 @@ class TopAggregator(Aggregator[list[_Ranked]]):
         return [ranked for ranked in accumulator if reads(self.values.decode, ranked[1])]
 
 
-def _finite(number: object) -> Number:
+def finite(number: object) -> Number:
     if type(number) is int or isinstance(number, Integral):
         return int(number)
     if isinstance(number, float) and math.isfinite(number):

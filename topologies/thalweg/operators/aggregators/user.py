@@ -7,12 +7,12 @@ from thalweg.core.codec import Codec
 from thalweg.core.errors import BadRecordError
 from thalweg.core.pausing import with_pauses
 from thalweg.core.serdes import MaybeCodec, copier, may_round
-from thalweg.operators.aggregators.aggregator import Aggregator
+from thalweg.operators.aggregators.aggregator import BatchAggregator
 from thalweg.operators.isolation import RowsFailedError
 from thalweg.operators.originals import Originals, keeper
 
 
-class UserAggregator(Aggregator[Any]):
+class UserAggregator(BatchAggregator[Any]):
     """Runs a user's functions on an accumulator of the user's own type and format."""
 
     def __init__(

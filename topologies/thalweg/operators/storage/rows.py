@@ -23,7 +23,7 @@ from thalweg.core.time import NO_TIME
 from thalweg.core.verify import LARGEST_ENTRY, check_size
 from thalweg.operators.isolation import apply
 from thalweg.operators.nulls import drop_nulls, encode_present, has_null
-from thalweg.operators.operator import BATCH_ROWS, LATE, MAIN, StepContext
+from thalweg.operators.operator import BATCH_ROWS, LATE, MAIN, Rejecting, StepContext
 
 T = TypeVar("T")
 
@@ -80,7 +80,7 @@ def without_late(ctx: StepContext, batch: Batch, late: list[int]) -> Batch:
     return batch.without(late)
 
 
-def to_rows(ctx: StepContext, batch: Batch, codec: Codec[Any]) -> tuple[Batch, list[Row]]:
+def to_rows(ctx: Rejecting, batch: Batch, codec: Codec[Any]) -> tuple[Batch, list[Row]]:
     """Rejects the rows that cannot be stored. Returns those that are left, and their stored form."""
     batch, values = encode_present(ctx, codec, batch, batch.values)
     rows = _rows(batch.keys, values, batch)

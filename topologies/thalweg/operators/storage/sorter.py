@@ -58,10 +58,10 @@ class Sorter:
             return
         first = self._serial.get(b"") or 0
         self._serial.put(b"", first + len(rows))
-        ranked = bytes([rank])
+        ranked, overtaking = bytes([rank]), self._overtaking
         self._queue.put_many(
             {
-                pack_time(row[TIME]) + ranked + self._tie(row) + pack_sequence(serial): (port, row)
+                pack_time(row[TIME]) + ranked + tie_breaker(row, overtaking) + pack_sequence(serial): (port, row)
                 for serial, row in enumerate(rows, first)
             }
         )
@@ -93,13 +93,15 @@ class Sorter:
             self._serial.delete(b"")
         return entries
 
-    def _tie(self, row: Row) -> bytes:
-        source = row[SOURCE]
-        if source is None:
-            origin = _NO_ORIGIN + pack_key(row[KEY] or b"")
-        else:
-            origin = _pack_source(source) + pack_sequence(row[OFFSET])
-        return origin + _digest(row) if self._overtaking else origin
+
+def tie_breaker(row: Row, overtaking: bool) -> bytes:
+    """Returns the part of a key that orders rows of the same time: their origin, and a digest if `overtaking`."""
+    source = row[SOURCE]
+    if source is None:
+        origin = _NO_ORIGIN + pack_key(row[KEY] or b"")
+    else:
+        origin = _pack_source(source) + pack_sequence(row[OFFSET])
+    return origin + _digest(row) if overtaking else origin
 
 
 def _fit(due: list[tuple[bytes, tuple[int, Row]]]) -> int:

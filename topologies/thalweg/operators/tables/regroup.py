@@ -17,16 +17,30 @@ _JOINS: Final = b"+"
 _LEAVES: Final = b"-"
 
 
-class MoveCodec(Codec[tuple[bool, Any]]):
-    """Encodes a row that joins (True) or leaves a group, as "+" or "-" and then its value."""
+class MoveCodec(Codec[tuple[Any, ...]]):
+    """Encodes a row that joins (True) or leaves a group, as "+" or "-" and then its value.
+
+    With `has_keys`, a move has the row's encoded key as a third part. It is stored length-led, before the value.
+    """
 
     def __init__(self, value: Codec[Any]) -> None:
-        self._value = value
+        self.value, self.has_keys = value, False
         self.encode = lambda move: (_JOINS if move[0] else _LEAVES) + value.encode(move[1])
         self.decode = lambda data: (data[:1] == _JOINS, value.decode(data[1:]))
 
+    def add_keys(self) -> None:
+        """Sets `has_keys`. A step that tells a group's members apart calls it while the topology is being built."""
+        value, self.has_keys = self.value, True
+
+        def decode(data: bytes) -> tuple[bool, Any, bytes]:
+            key, value_start = unpack_key(data, 1)
+            return data[:1] == _JOINS, value.decode(data[value_start:]), key
+
+        self.encode = lambda move: (_JOINS if move[0] else _LEAVES) + pack_key(move[2]) + value.encode(move[1])
+        self.decode = decode
+
     def describe(self) -> dict[str, Any]:
-        return {"format": "move", "parts": [self._value.describe()]}
+        return {"format": "keyed move" if self.has_keys else "move", "parts": [self.value.describe()]}
 
 
 @dataclass(frozen=True)
@@ -38,7 +52,7 @@ class RegroupSpec(OperatorSpec):
     store: str
     fn: Callable[[Any], Any]
     key: Codec[Any]
-    value: Codec[Any]
+    moves: MoveCodec
 
     def build(self, ctx: StepContext) -> Operator:
         return Regroup(ctx, self)
@@ -57,7 +71,8 @@ class Regroup(Operator):
         super().__init__(ctx)
         self._sent = ctx.store(spec.store, _MEMBERS)
         self._fn = spec.fn
-        self._encode_key, self._encode_value = checked_encoder(spec.key), checked_encoder(spec.value)
+        self._encode_key, self._encode_value = checked_encoder(spec.key), checked_encoder(spec.moves.value)
+        self._sends_keys = spec.moves.has_keys
 
     def process(self, batch: Batch, port: int) -> None:
         batch, placed = apply(self.ctx, self._place, batch, batch.values)
@@ -66,15 +81,16 @@ class Regroup(Operator):
         groups: list[bytes] = []
         moves: list[bytes] = []
         for row, (key, place) in enumerate(zip(batch.keys, placed, strict=True)):
+            member = pack_key(key) if self._sends_keys else b""
             if (old := sent[key]) is not None:
                 group, value_start = unpack_key(old)
                 rows.append(row)
                 groups.append(group)
-                moves.append(_LEAVES + old[value_start:])
+                moves.append(_LEAVES + member + old[value_start:])
             if place is not None:
                 rows.append(row)
                 groups.append(place[0])
-                moves.append(_JOINS + place[1])
+                moves.append(_JOINS + member + place[1])
                 sent[key] = entry = pack_key(place[0]) + place[1]
                 self._sent.put(key, entry)
             elif old is not None:

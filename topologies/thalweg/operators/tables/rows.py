@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from typing import Any, Final
 
 from thalweg.core.serdes import BYTES
-from thalweg.operators.aggregators.aggregator import Aggregator
+from thalweg.operators.aggregators.aggregator import BatchAggregator
 from thalweg.operators.nulls import has_null
 from thalweg.operators.operator import Section
 from thalweg.operators.storage.keys import TIME_SIZE, key_after_time, pack_time, unpack_time, whole_key
@@ -34,7 +34,7 @@ class TableFormat:
     """Says how a table's rows are stored. `values` decodes the entries of `ROWS`, and needs no running operator."""
 
     name: str
-    aggregator: Aggregator[Any]
+    aggregator: BatchAggregator[Any]
     ttl: int | None = None
     history: int | None = None
 

@@ -1,13 +1,14 @@
 """The step that owns a table's store."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any, Final, cast
 
 from thalweg.core.batch import Batch
 from thalweg.core.time import END_OF_TIME
-from thalweg.operators.aggregators.aggregator import Aggregator
-from thalweg.operators.isolation import RowsFailedError, isolate_failures
+from thalweg.operators.aggregators.aggregator import BatchAggregator
+from thalweg.operators.isolation import STOPS_THE_APP, RowsFailedError, isolate_failures
 from thalweg.operators.nulls import drop_nulls, has_null
 from thalweg.operators.operator import Operator, OperatorSpec, Reads, Section, Sections, StepContext
 from thalweg.operators.storage.expiry import ExpiryIndex
@@ -34,12 +35,13 @@ class TableSpec(OperatorSpec):
         return StampedTableWriter(ctx, self) if self.table.stamped else TableWriter(ctx, self)
 
     def sections(self) -> Sections:
-        return {self.table.name: (ROWS, DEADLINES, WRITES, WITHHELD) if self.table.stamped else (ROWS, WITHHELD)}
+        own = (ROWS, DEADLINES, WRITES, WITHHELD) if self.table.stamped else (ROWS, WITHHELD)
+        return {self.table.name: (*own, *self.table.aggregator.sections)}
 
     def readable_part(self, store: str, section: Section[Any], key: bytes, entry: Any, reads: Reads) -> Any:
         if section is ROWS and not reads(self.table.aggregator.read, self.table.encoded_values([entry])[0]):
             return None
-        return entry
+        return entry if self.table.aggregator.is_readable(section, entry, reads) else None
 
 
 class LatestTableSpec(TableSpec):
@@ -71,7 +73,9 @@ class TableWriter(Operator):
 
     def __init__(self, ctx: StepContext, spec: TableSpec) -> None:
         super().__init__(ctx)
-        self._table, self._aggregator = spec.table, spec.table.aggregator.open(())
+        self._table = table = spec.table
+        self._aggregator = table.aggregator.open([ctx.store(table.name, each) for each in table.aggregator.sections])
+        self._elements = self._aggregator.elements
         self._takes_nulls = spec.keeps_latest_rows
         self._rows = ctx.store(spec.table.name, ROWS)
 
@@ -83,6 +87,11 @@ class TableWriter(Operator):
             self.ctx.drop("old-version", changes.outdated)
             self.ctx.emit(changed.with_values(changes.values))
             self.ctx.emit(changed.with_values(changes.before), REPLACED)
+        if self._elements:
+            self._elements.sweep(len(batch))
+
+    def on_watermark(self, limit: int) -> bool:
+        return self._elements is None or self._elements.sweep(limit)
 
     def query(self, store: str, key: bytes) -> object:
         return self._table.values([self._rows.get(key)], [self.ctx.watermark])[0]
@@ -92,7 +101,8 @@ class TableWriter(Operator):
         keys = list(dict.fromkeys(batch.keys))
         rows = self._rows.get_many(keys)
         decoded = self._table.accumulators(rows)
-        return self._add(batch, dict(zip(keys, rows, strict=True)), dict(zip(keys, decoded, strict=True)))
+        with self._elements.attempt() if self._elements else nullcontext():
+            return self._add(batch, dict(zip(keys, rows, strict=True)), dict(zip(keys, decoded, strict=True)))
 
     def _add(self, batch: Batch, rows: dict[bytes, bytes | None], accumulators: dict[bytes, Any]) -> _Changes:
         self._aggregator.add_all(accumulators, batch.keys, self._aggregator.items(batch))
@@ -114,7 +124,7 @@ class TableWriter(Operator):
             after = [None if each is None else next(encoded) for each in values]
         else:
             after = [*self._aggregator.encode_all(values)]
-        if type(self._aggregator).result is not Aggregator.result:
+        if type(self._aggregator).result is not BatchAggregator.result:
             values = [None if each is None else result(each) for each in values]
         return _Changes(causes, before, after, values)
 
@@ -142,9 +152,11 @@ class StampedTableWriter(TableWriter):
         # A deletion that a versioned table remembered has been emitted already.
         if expired := sorted((deadline, key, row) for deadline, key, row in swept if row[TIME_SIZE]):
             times, keys, rows = map(list, zip(*expired, strict=True))
+            if self._elements:
+                self._aggregator.discard(self._table.accumulators(rows))
             self.ctx.emit(Batch.released(keys, [None] * len(keys), times))
             self.ctx.emit(Batch.released(keys, rows, times), REPLACED)
-        return not self._deadlines.has_due(self.ctx.watermark)
+        return super().on_watermark(limit) and not self._deadlines.has_due(self.ctx.watermark)
 
     def _add(self, batch: Batch, rows: dict[bytes, bytes | None], accumulators: dict[bytes, Any]) -> _Changes:
         ttl, versioned, watermark = self._table.ttl, self._table.history is not None, self.ctx.watermark
@@ -169,11 +181,15 @@ class StampedTableWriter(TableWriter):
                 continue
             # How far the sweep has come depends on speed. A row's source watermark does not, and is never behind it.
             expired = ttl is not None and last_write + ttl <= max(time, source_watermark, watermark)
+            if expired and accumulator is not None:
+                self._aggregator.discard([accumulator])
             try:
                 if accumulator is None or expired:
                     accumulators[key], written[key] = create(item), time
                 else:
                     accumulators[key], written[key] = add(accumulator, item), max(time, last_write)
+            except STOPS_THE_APP:
+                raise
             except Exception as error:
                 errors[row] = error
             last_rows[key] = row

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Final, Literal, TypeAlias
 from thalweg.core.batch import Batch
 from thalweg.core.codec import Codec
 from thalweg.core.values import Windowed
-from thalweg.operators.aggregators.aggregator import Aggregator, Span
+from thalweg.operators.aggregators.aggregator import BatchAggregator, Span
 from thalweg.operators.aggregators.guarded import Failed, guard
 from thalweg.operators.isolation import isolate_failures
 from thalweg.operators.nulls import drop_nulls
@@ -41,7 +41,7 @@ class WindowSpec(OperatorSpec):
     """Whether the entries of those sections are `Headed`, and not bare accumulators."""
 
     store: str
-    aggregator: Aggregator[Any]
+    aggregator: BatchAggregator[Any]
     early: bool
     """Whether each commit also sends the open windows that have changed."""
 
@@ -59,7 +59,7 @@ class WindowSpec(OperatorSpec):
         if section.number not in self.accumulator_sections:
             return entry
         if self.has_heads:
-            return (*entry[:3], aggregator.readable_part(entry[3], reads))
+            return None if (rest := aggregator.readable_part(entry[3], reads)) is None else (*entry[:3], rest)
         return entry if isinstance(entry, Failed) else aggregator.readable_part(entry, reads)
 
 
@@ -71,7 +71,7 @@ class WindowOperator(Operator):
         aggregator = spec.aggregator.open([ctx.store(spec.store, section) for section in spec.aggregator.sections])
         self._originals = aggregator.originals
         self._guard = guard(ctx, aggregator) if aggregator.can_fail else None
-        self.aggregator: Aggregator[Any] = self._guard or aggregator
+        self.aggregator: BatchAggregator[Any] = self._guard or aggregator
         self.stores = [ctx.store(spec.store, section) for section in spec.window_sections(self.aggregator.codec)]
         self.early = spec.early
         self._keys: list[bytes] = []
@@ -93,6 +93,14 @@ class WindowOperator(Operator):
             self.ctx.emit(result)
         if self._guard:
             self._guard.limit_kept_rows(batch)
+        self.sweep(len(batch))
+
+    def on_watermark(self, limit: int) -> bool:
+        return self.sweep(limit)
+
+    def sweep(self, limit: int) -> bool:
+        """Deletes some elements of the sets of deleted windows, and returns whether none is left."""
+        return self.aggregator.elements is None or self.aggregator.elements.sweep(limit)
 
     def before_commit(self) -> None:
         self.flush()

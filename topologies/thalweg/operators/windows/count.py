@@ -70,6 +70,7 @@ class CountWindows(WindowOperator):
                 finished.append(accumulator)
                 results.append(Windowed(low, high, aggregator.result(accumulator, span := (key, low, high))))
                 aggregator.forget([span])
+                aggregator.discard([accumulator])
         if errors:
             raise RowsFailedError(errors)
         aggregator.check(chain(finished, (window[3] for window in windows.values() if window)))

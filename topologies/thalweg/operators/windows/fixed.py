@@ -1,8 +1,8 @@
 """Tumbling and hopping windows.
 
 Section 0 holds accumulators, each under a time and then the user's key. The time is that of a pane, so a row changes
-one entry however many windows hold it, and a window is the merge of its panes. If the aggregator cannot merge, the
-time is a window's start, and a row is added to each of its windows. For tumbling windows the two are the same.
+one entry however many windows hold it, and a window is the merge of its panes. If the aggregator cannot merge freely,
+the time is a window's start, and a row is added to each of its windows. For tumbling windows the two are the same.
 
 Section 1 holds the cursor, under the empty key: a window's end, then a user's key. All that comes before has been
 emitted. There is no cursor while section 0 is empty.
@@ -64,7 +64,7 @@ class FixedWindows(WindowOperator):
         self._grid = grid = spec.grid
         self._lateness = spec.lateness
         self._overlap = grid.step < grid.size
-        self._by_panes = self._overlap and self.aggregator.can_merge
+        self._by_panes = self._overlap and self.aggregator.merges_freely
         # A window's entries have times in [start, start + reach).
         self._reach = grid.size if self._by_panes else 1
         self._store, self._cursor = self.stores
@@ -114,7 +114,7 @@ class FixedWindows(WindowOperator):
     def on_watermark(self, limit: int) -> bool:
         watermark = self.ctx.watermark
         if watermark < self._end and watermark < self._expire_at:
-            return True
+            return self.sweep(limit)
         while limit > 0 and self._seek_due_window():
             limit -= self._close_some_keys(limit)
         done = limit > 0 and self._expire(limit)
@@ -124,7 +124,7 @@ class FixedWindows(WindowOperator):
             self._cursor.delete(b"")
             self._has_cursor = False
         self.flush()
-        return done
+        return self.sweep(limit) and done
 
     def before_commit(self) -> None:
         self._post_corrected()
@@ -274,6 +274,8 @@ class FixedWindows(WindowOperator):
         return True
 
     def _delete(self, store_keys: list[bytes]) -> None:
+        if self.aggregator.elements:
+            self.aggregator.discard(self._store.get_many(store_keys))
         self._store.delete_many(store_keys)
         self.aggregator.forget(self._spans(store_keys))
 

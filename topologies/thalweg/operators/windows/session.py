@@ -19,7 +19,7 @@ from thalweg.core.batch import Batch
 from thalweg.core.codec import Codec
 from thalweg.core.time import END_OF_TIME, NO_TIME
 from thalweg.core.values import Windowed
-from thalweg.operators.isolation import RowsFailedError
+from thalweg.operators.isolation import STOPS_THE_APP, RowsFailedError
 from thalweg.operators.operator import Operator, Section, StepContext
 from thalweg.operators.storage.keys import length_led_key, pack_key, pack_time, whole_key
 from thalweg.operators.windows.base import WindowOperator, WindowSpec
@@ -74,7 +74,7 @@ class SessionWindows(WindowOperator):
     def on_watermark(self, limit: int) -> bool:
         done = self._timers.run(self.ctx.watermark, limit, self._close)
         self.flush()
-        return done
+        return self.sweep(limit) and done
 
     def before_commit(self) -> None:
         self._timers.save()
@@ -124,6 +124,8 @@ class SessionWindows(WindowOperator):
                     newest[key] = (first, time if time > last else last, older_until, add(accumulator, item))
                 else:
                     newest[key] = self._add_before(session, key, time, item)
+            except STOPS_THE_APP:
+                raise
             except Exception as error:
                 errors[row] = error
         if errors:
@@ -174,6 +176,7 @@ class SessionWindows(WindowOperator):
         else:
             self._older.delete(_store_key(key, last))
         self.aggregator.forget([span])
+        self.aggregator.discard([accumulator])
         return self.aggregator.cost(accumulator)
 
     def _holding(self, key: bytes, time: int) -> Headed | None:

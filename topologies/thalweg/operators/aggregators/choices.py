@@ -1,0 +1,74 @@
+"""The aggregators that keep a set: what each takes for an element, and what it makes of the elements."""
+
+from collections.abc import Callable
+from fractions import Fraction
+from typing import Any
+
+from thalweg.core.batch import Batch
+from thalweg.core.verify import check_size
+from thalweg.operators.aggregators.compact import placed
+from thalweg.operators.aggregators.numbers import TopAggregator, finite
+from thalweg.operators.aggregators.ordered import after_number, from_ordered, identity, number_order, to_ordered
+from thalweg.operators.aggregators.picked import Picker
+from thalweg.operators.aggregators.sets import Choice, SetAggregator
+from thalweg.operators.isolation import for_each_row
+from thalweg.operators.storage.keys import TIME_SIZE, pack_time
+
+
+def distinct(of: Callable[[Any], Any], *, subtracts: bool) -> SetAggregator:
+    return SetAggregator(_each(of, identity), None, counts_repeats=subtracts)
+
+
+def quantile(of: Callable[[Any], Any], q: Fraction) -> SetAggregator:
+    above, below = q.as_integer_ratio()
+    choice = Choice(lambda total: max(-(-total * above // below) - 1, 0), _ordered_value)
+    return SetAggregator(_each(of, lambda number: to_ordered(finite(number))), choice)
+
+
+def extreme(of: Callable[[Any], Any], *, highest: bool) -> SetAggregator:
+    return SetAggregator(_each(of, to_ordered), Choice(_highest if highest else _lowest, _ordered_value))
+
+
+def end(picker: Picker, *, last: bool) -> SetAggregator:
+    """An element is a row's time, its topic and a zero byte, its partition and offset, and then what was picked."""
+
+    def elements(batch: Batch) -> list[bytes]:
+        return [
+            b"".join([pack_time(time), topic.encode(), b"\0", pack_time(partition), pack_time(offset), data])
+            for time, topic, partition, offset, data in placed(picker, batch)
+        ]
+
+    def read(chosen: list[bytes]) -> Any:
+        return picker.read(chosen[0][chosen[0].index(b"\0", TIME_SIZE) + 1 + 2 * TIME_SIZE :])
+
+    return SetAggregator(elements, Choice(_highest if last else _lowest, read))
+
+
+def top(best: TopAggregator) -> SetAggregator:
+    """An element is the `number_order` of the negated score, and then the encoded value."""
+
+    def elements(batch: Batch) -> list[bytes]:
+        found = [number_order(rank) + data for rank, data in best.items(batch)]
+        check_size(max(map(len, found)))
+        return found
+
+    def read(chosen: list[bytes]) -> list[Any]:
+        return [best.values.decode(after_number(element)) for element in chosen]
+
+    return SetAggregator(elements, Choice(_lowest, read, best.n))
+
+
+def _each(of: Callable[[Any], Any], encode: Callable[[Any], bytes | None]) -> Callable[[Batch], list[bytes | None]]:
+    return lambda batch: for_each_row(encode, for_each_row(of, batch.values))
+
+
+def _lowest(total: int) -> int:
+    return 0
+
+
+def _highest(total: int) -> int:
+    return total - 1
+
+
+def _ordered_value(chosen: list[bytes]) -> Any:
+    return from_ordered(chosen[0])

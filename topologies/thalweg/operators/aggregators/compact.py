@@ -1,0 +1,159 @@
+"""The aggregators of `agg` whose accumulator has a fixed size. None changes one in place, and all merge exactly."""
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from operator import gt, lt
+from typing import Any, Final, TypeAlias
+
+from msgspec import msgpack
+
+from thalweg.core.batch import Batch
+from thalweg.operators.aggregators import sums
+from thalweg.operators.aggregators.aggregator import NO_SOURCE, NO_SPAN, BatchAggregator, Span
+from thalweg.operators.aggregators.ordered import from_ordered, to_ordered
+from thalweg.operators.aggregators.picked import Picker
+from thalweg.operators.aggregators.sums import Number, Total, plus
+from thalweg.operators.isolation import for_each_row
+from thalweg.operators.operator import Reads
+from thalweg.operators.storage.codecs import InternalCodec, Packed
+
+Placed: TypeAlias = tuple[int, str, int, int, bytes]
+"""A row's time, topic, partition and offset, which put it in order, and then what was picked from it."""
+
+_MEAN: Final = InternalCodec[tuple[int, Total]](
+    "mean",
+    lambda mean: msgpack.encode((mean[0], sums.to_plain(mean[1]))),
+    lambda data: ((plain := msgpack.decode(data))[0], sums.from_plain(plain[1])),
+)
+
+
+def _terms(of: Callable[[Any], Any], batch: Batch) -> list[Any]:
+    numbers = for_each_row(of, batch.values)
+    return numbers if sums.all_ints(numbers) else for_each_row(sums.term, numbers)
+
+
+class TermsAggregator(BatchAggregator[Total]):
+    """Sums `of` each value. Both an item and the accumulator are exact totals."""
+
+    codec = item_codec = sums.TOTAL
+    can_subtract = is_small = True
+
+    def __init__(self, of: Callable[[Any], Any]) -> None:
+        self._of = of
+
+    def items(self, batch: Batch) -> list[Total]:
+        return _terms(self._of, batch)
+
+    def create(self, item: Total) -> Total:
+        return item
+
+    def add(self, accumulator: Total, item: Total) -> Total:
+        return plus(accumulator, item)
+
+    def add_all(self, accumulators: dict[bytes, Any], keys: Sequence[bytes], items: Sequence[Any]) -> None:
+        if sums.all_ints(items) and sums.all_ints([old for old in accumulators.values() if old is not None]):
+            for key, number in zip(keys, items, strict=True):
+                accumulators[key] = (accumulators[key] or 0) + number
+        else:
+            super().add_all(accumulators, keys, items)
+
+    def merge(self, accumulators: Sequence[Total]) -> Total:
+        return reduce(plus, accumulators)
+
+    def subtract(self, accumulator: Total, item: Total) -> Total:
+        return sums.minus(accumulator, item)
+
+    def result(self, accumulator: Total, span: Span = NO_SPAN) -> Number:
+        return sums.value_of(accumulator)
+
+
+class MeanAggregator(BatchAggregator[tuple[int, Total]]):
+    """Averages `of` each value. The accumulator is a MessagePack array of the count and the exact total."""
+
+    codec, item_codec = _MEAN, sums.TOTAL
+    can_subtract = is_small = True
+
+    def __init__(self, of: Callable[[Any], Any]) -> None:
+        self._of = of
+
+    def items(self, batch: Batch) -> list[Total]:
+        return _terms(self._of, batch)
+
+    def create(self, item: Total) -> tuple[int, Total]:
+        return 1, item
+
+    def add(self, accumulator: tuple[int, Total], item: Total) -> tuple[int, Total]:
+        return accumulator[0] + 1, plus(accumulator[1], item)
+
+    def merge(self, accumulators: Sequence[tuple[int, Total]]) -> tuple[int, Total]:
+        return sum(count for count, _ in accumulators), reduce(plus, (total for _, total in accumulators))
+
+    def subtract(self, accumulator: tuple[int, Total], item: Total) -> tuple[int, Total]:
+        return accumulator[0] - 1, sums.minus(accumulator[1], item)
+
+    def result(self, accumulator: tuple[int, Total], span: Span = NO_SPAN) -> float:
+        return sums.mean_of(accumulator[1], accumulator[0])
+
+
+class ExtremeAggregator(BatchAggregator[Any]):
+    """Keeps the lowest or the highest of `of` each value, in the order of `to_ordered`, which is also its codec."""
+
+    codec = InternalCodec[Any]("ordered", to_ordered, from_ordered)
+    is_small = True
+
+    def __init__(self, of: Callable[[Any], Any], *, highest: bool) -> None:
+        self._of, self._beats = of, gt if highest else lt
+
+    def items(self, batch: Batch) -> list[Any]:
+        values = for_each_row(self._of, batch.values)
+        return values if sums.all_ints(values) else for_each_row(_as_stored, values)
+
+    def create(self, item: Any) -> Any:
+        return item
+
+    def add(self, accumulator: Any, item: Any) -> Any:
+        if (kind := type(item)) is type(accumulator) and kind in (int, float, str):
+            return item if self._beats(item, accumulator) else accumulator
+        # Equal values may be spelt differently, as 1 and 1.0 are, and which came first must not decide.
+        return item if self._beats(to_ordered(item), to_ordered(accumulator)) else accumulator
+
+    def merge(self, accumulators: Sequence[Any]) -> Any:
+        return reduce(self.add, accumulators)
+
+
+def _as_stored(value: object) -> Any:
+    if type(value) is float and value - value == 0:
+        return value + 0.0
+    return from_ordered(to_ordered(value))
+
+
+def placed(picker: Picker, batch: Batch) -> list[Placed]:
+    rows = zip(batch.times, batch.sources, batch.offsets, for_each_row(picker.pick, batch.values), strict=True)
+    return [(time, *(source or NO_SOURCE), offset, data) for time, source, offset, data in rows]
+
+
+class EndAggregator(BatchAggregator[Placed]):
+    """Keeps what is picked from the first or the last row. The accumulator is a MessagePack array."""
+
+    codec = Packed[Placed](Placed)
+
+    def __init__(self, picker: Picker, *, last: bool) -> None:
+        self._picker, self._choose = picker, max if last else min
+
+    def items(self, batch: Batch) -> list[Placed]:
+        return placed(self._picker, batch)
+
+    def create(self, item: Placed) -> Placed:
+        return item
+
+    def add(self, accumulator: Placed, item: Placed) -> Placed:
+        return self._choose(accumulator, item)
+
+    def merge(self, accumulators: Sequence[Placed]) -> Placed:
+        return self._choose(accumulators)
+
+    def result(self, accumulator: Placed, span: Span = NO_SPAN) -> Any:
+        return self._picker.read(accumulator[4])
+
+    def readable_part(self, accumulator: Placed, reads: Reads) -> Placed | None:
+        return accumulator if reads(self._picker.read, accumulator[4]) else None
