@@ -5,6 +5,7 @@ import pytest
 from thalweg.dsl import Processor, SideOutput, Topic, Topology, TopologyError, seconds
 
 IN, OUT = Topic("in", key=str, value=int), Topic("out", key=str, value=int)
+CLASH = Topic("app.watermarks", key=str, value=int)
 SECOND = seconds(1)
 
 
@@ -50,6 +51,16 @@ def foreign():
         (lambda app, s: s.process(twins(), name="a"), "2 of its side outputs are named 'same'"),
         (lambda app, s: s.process(Holder(), name="a").output(SideOutput("b", int)), "not a side output.*it has none"),
         (lambda app, s: s.process(foreign(), name="a"), "belongs to another Topology"),
+        (lambda app, s: app.publish_watermarks(OUT), r"no step writes 'out' so far; call this after \.to"),
+        (lambda app, s: app.publish_watermarks("out"), "'out' is not a Topic"),
+        (lambda app, s: (s.to(CLASH), app.publish_watermarks(CLASH)), "internal topics"),
+        (lambda app, s: (s.to(OUT), app.publish_watermarks(OUT), app.stream(CLASH)), "internal topics"),
+        (lambda app, s: app.stream(OUT, follow="app"), "followed itself"),
+        (lambda app, s: app.stream(OUT, follow=Topology("other")), "give the name of the app"),
+        (lambda app, s: app.stream(OUT, follow=[]), "give the name of the app"),
+        (lambda app, s: app.stream(OUT, follow="other", out_of_order=SECOND), "leave out out_of_order"),
+        (lambda app, s: app.stream(OUT, follow="other", event_time=int), "leave out event_time"),
+        (lambda app, s: app.table(OUT, name="a", follow="other", processing_time=True), "leave out processing_time"),
     ],
 )
 def test_a_mistake_names_its_line(build, words):

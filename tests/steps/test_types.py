@@ -42,6 +42,9 @@ orders.map_batch(len)  # type: ignore[arg-type]
 orders.route(lambda order: ORDERS if order.cents else f"orders-{order.item}", to=[ORDERS])
 orders.route(lambda order: order.region, to=[ORDERS])  # type: ignore[attr-defined]
 orders.route(lambda order: order.item, to=[COUNTS])  # type: ignore[list-item]
+app.publish_watermarks(PRICES)
+assert_type(app.stream(COUNTS, follow=["till", "web"]), Stream[str, int])
+app.stream(COUNTS, follow=app)  # type: ignore[arg-type]
 
 class Checker(Processor[str, Order, str]):
     large = SideOutput("large", int)

@@ -28,6 +28,8 @@ class TopicLimits:
     before: int = _UNLIMITED
     """With `after`, the milliseconds by which a timestamp may differ from the broker's clock."""
     after: int = _UNLIMITED
+    keeps_timestamps: bool = True
+    """False if the broker puts the time of arrival in their place."""
 
     @classmethod
     def of(cls, config: Mapping[str, str]) -> Self:
@@ -37,7 +39,7 @@ class TopicLimits:
         largest = min(limit("max.message.bytes"), limit("segment.bytes"))
         compacted = "compact" in config.get("cleanup.policy", "")
         if config.get("message.timestamp.type") == "LogAppendTime":
-            return cls(largest, compacted)
+            return cls(largest, compacted, keeps_timestamps=False)
         either = limit("message.timestamp.difference.max.ms")  # Before Kafka 3.6 there was only this one.
         before, after = (limit(f"message.timestamp.{side}.max.ms", either) for side in ("before", "after"))
         return cls(largest, compacted, before, after)

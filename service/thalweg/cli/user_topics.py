@@ -7,7 +7,7 @@ from thalweg.broker.interface import Broker, Partition
 from thalweg.core.codec import Codec, Registry, Serde, SerdeContext
 from thalweg.core.errors import RefusedError
 from thalweg.operators.plan import Plan, Source
-from thalweg.runtime.deployment.topics import TopicNames, dead_letter_topics, manifest_topic
+from thalweg.runtime.deployment.topics import TopicNames, dead_letter_topics, manifest_topic, watermarks_topic
 from thalweg.server.display import as_json, shown
 
 
@@ -46,6 +46,7 @@ def internal_topics(plan: Plan, names: TopicNames) -> dict[str, str]:
         **dict.fromkeys(sorted(dead_letter_topics(plan)), "dead letters"),
         names.slots: "shares out the work",
         names.progress: "offsets and watermarks",
+        **({watermarks_topic(plan.app): "watermarks for other apps"} if plan.published else {}),
         manifest_topic(plan.app): "manifest",
     }
 

@@ -21,6 +21,7 @@ from thalweg.operators.plan import Edge, GlobalSource, Shuffle, Source, Step, St
 LONGEST_TOPIC_NAME: Final = 249
 _OUR_MODULES: Final = ("thalweg.dsl.", "thalweg.core.", "thalweg.operators.", "typing.", "contextlib.")
 _NAME: Final = re.compile(r"[A-Za-z0-9_-]+")
+APP_NAME: Final = re.compile(r"(?=.{1,200}$)[A-Za-z0-9_-]+(\.[A-Za-z0-9_-]+)*")
 
 
 def user_site() -> str:
@@ -90,6 +91,7 @@ class Graph:
         self.global_sources: list[GlobalSource] = []
         self.resources: list[Callable[[], AbstractAsyncContextManager[object]]] = []
         self.exposed: set[str] = set()
+        self.published: set[str] = set()
         self.forks: set[Edge] = set()
         """Edges whose rows meet again further on, where their order matters."""
         self._names: dict[str, tuple[str, str]] = {}
@@ -127,6 +129,9 @@ class Graph:
 
     def expose(self, store: str) -> None:
         self.exposed.add(store)
+
+    def publish(self, topic: str) -> None:
+        self.published.add(topic)
 
     def _reserve(self, what: str, *names: str) -> None:
         # Kafka takes '.' and '_' for the same in a topic's name, and some disks ignore letter case.

@@ -8,7 +8,7 @@ from typing import Any
 from thalweg.dsl.graph import Flow, Graph, label, mistake, need_functions
 from thalweg.dsl.topic import Sink, Topic, spec_of
 from thalweg.operators.operator import FIRST_USERS_OUTPUT
-from thalweg.operators.plan import Output
+from thalweg.operators.plan import Output, Source
 from thalweg.operators.route import Route
 from thalweg.operators.stateless import SinkSpec
 
@@ -41,6 +41,20 @@ def route(flow: Flow, choose: Callable[[Any], object], to: Iterable[Sink[Any, An
         write(flow.after(step, output), topic)
 
 
+def publish_watermarks(graph: Graph, topic: Sink[Any, Any]) -> None:
+    what, name = "publish_watermarks", spec_of(topic, "publish_watermarks").name
+    written = {step.writes.topic for step in graph.steps if step.writes}
+    if name not in written:
+        raise mistake(what, f"no step writes {name!r} so far; call this after .to(...)")
+    graph.publish(name)
+    sources = [step.role for step in graph.steps if isinstance(step.role, Source)]
+    for used in written.union(source.topic for source in (*sources, *(each.source for each in graph.global_sources))):
+        refuse_internal(what, graph, used)
+
+
 def refuse_internal(what: str, graph: Graph, topic: str) -> None:
-    if re.fullmatch(rf"{re.escape(graph.app)}\.(slots|progress|manifest|.+\.(changelog|repartition))", topic):
+    holds_watermarks = graph.published and topic == f"{graph.app}.watermarks"
+    if holds_watermarks or re.fullmatch(
+        rf"{re.escape(graph.app)}\.(slots|progress|manifest|.+\.(changelog|repartition))", topic
+    ):
         raise mistake(what, f"{topic!r} has the form of this app's internal topics; use another name")

@@ -1,12 +1,12 @@
 """The options of a source, and their checks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any, Generic, Literal, TypedDict
 
 from thalweg.core.policies import DeadLetter, Fail, Skip
 from thalweg.core.time import Time
-from thalweg.dsl.graph import duration, mistake, need_functions, whole_number
+from thalweg.dsl.graph import APP_NAME, duration, mistake, need_functions, whole_number
 from thalweg.dsl.topic import TopicSpec, check_topic_name
 from thalweg.dsl.typevars import V
 from thalweg.operators.plan import Source
@@ -33,6 +33,8 @@ class SourceOptions(TypedDict, Generic[V], total=False):
     """What to do with a record that does not decode, has a bad time or makes a step raise. The default is `Fail()`."""
     start: Literal["earliest", "latest"]
     """Where a new app starts to read. The default is "earliest"."""
+    follow: str | Sequence[str]
+    """The name of the app, or apps, that write the topic and call `publish_watermarks`. Time then follows theirs."""
 
 
 def source_of(what: str, topic: TopicSpec, options: SourceOptions[Any]) -> Source:
@@ -50,6 +52,8 @@ def source_of(what: str, topic: TopicSpec, options: SourceOptions[Any]) -> Sourc
     for option in ("processing_time", "advance_when_idle", "trust_event_time"):
         if not isinstance(fields.get(option, False), bool):
             raise mistake(what, f"{option} is {fields[option]!r:.80}; give True or False")
+    if "follow" in fields:
+        fields["follow"] = _followed(what, fields)
     source = Source(topic.name, topic.key, topic.value, topic.tombstones, **fields)
     if source.processing_time and (source.event_time is not None or source.out_of_order):
         raise mistake(what, "processing_time=True takes times from the clock; leave out event_time and out_of_order")
@@ -69,6 +73,22 @@ def caveat_of(source: Source) -> str | None:
     if source.advance_when_idle:
         return "while it is idle, its watermark follows the clock"
     return "what it reads depends on when the app first started" if source.start == "latest" else None
+
+
+def settings_of(source: Source) -> dict[str, str]:
+    """Returns the options that `thalweg describe` shows."""
+    return {"follow": ",".join(source.follow)} if source.follow else {}
+
+
+def _followed(what: str, fields: dict[str, Any]) -> tuple[str, ...]:
+    given = fields["follow"]
+    names = given if isinstance(given, Sequence) and not isinstance(given, str) else [given]
+    if not names or not all(isinstance(name, str) and APP_NAME.fullmatch(name) for name in names):
+        raise mistake(what, f"follow is {given!r:.80}; give the name of the app that writes it, or a list of names")
+    for option in ("event_time", "out_of_order", "processing_time"):
+        if fields.get(option):
+            raise mistake(what, f"with follow=, time is that of the app that writes the topic; leave out {option}")
+    return tuple(dict.fromkeys(names))
 
 
 def _check_policy(what: str, source: Source) -> None:

@@ -1,6 +1,5 @@
 """An app: its sources, and all that is built on them."""
 
-import re
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import replace
@@ -13,17 +12,16 @@ from thalweg.core.policies import DeadLetter, Fail, Skip
 from thalweg.core.verify import as_decoded
 from thalweg.dsl import tabulate
 from thalweg.dsl.forks import with_cuts
-from thalweg.dsl.graph import Flow, Graph, check_name, label, mistake, user_site
-from thalweg.dsl.sinks import refuse_internal
-from thalweg.dsl.sources import SourceOptions, caveat_of, source_of
+from thalweg.dsl.graph import APP_NAME, Flow, Graph, check_name, label, mistake, user_site
+from thalweg.dsl.sinks import publish_watermarks, refuse_internal
+from thalweg.dsl.sources import SourceOptions, caveat_of, settings_of, source_of
 from thalweg.dsl.store import Store
 from thalweg.dsl.stream import Stream
 from thalweg.dsl.table import GlobalTable, Table
-from thalweg.dsl.topic import Topic, TopicSpec, spec_of
+from thalweg.dsl.topic import Sink, Topic, TopicSpec, spec_of
 from thalweg.dsl.typevars import K, R, T, T_co, V
 from thalweg.operators.plan import Edge, GlobalSource, Plan, Source
 
-_APP_NAME: Final = re.compile(r"(?=.{1,200}$)[A-Za-z0-9_-]+(\.[A-Za-z0-9_-]+)*")
 _FAIL: Final = Fail()
 
 
@@ -62,7 +60,7 @@ class Topology:
     """
 
     def __init__(self, name: str) -> None:
-        if not isinstance(name, str) or not _APP_NAME.fullmatch(name):
+        if not isinstance(name, str) or not APP_NAME.fullmatch(name):
             raise mistake(
                 label("topology", name),
                 "its name begins the names of topics; use 1 to 200 of the letters A to Z, digits, '-' and '_', "
@@ -153,17 +151,26 @@ class Topology:
             raise mistake("expose", "a view stores nothing; expose view.to_stream().to_table(name=...) instead")
         self._graph.expose(store._store_name)
 
+    def publish_watermarks(self, topic: Sink[Any, Any]) -> None:
+        """Tells other apps how far time has come in a topic that this app writes. They read it with `follow=`.
+
+        The watermarks go to the topic `<app>.watermarks`, about once a second.
+        """
+        publish_watermarks(self._graph, topic)
+
     def __repr__(self) -> str:
         return f"Topology({self.name!r})"
 
     def _read(self, what: str, topic: TopicSpec, options: SourceOptions[Any], *, is_table: bool = False) -> Flow:
         source = replace(self._claim(what, topic, options), is_table=is_table)
-        step = self._graph.add("source", source, caveat=caveat_of(source))
+        step = self._graph.add("source", source, settings=settings_of(source), caveat=caveat_of(source))
         value = as_decoded(topic.value)
         return Flow(self._graph, Edge(step), topic.key, optional_of(value) if topic.tombstones else value)
 
     def _claim(self, what: str, topic: TopicSpec, options: SourceOptions[Any]) -> Source:
         source = source_of(what, topic, options)
+        if self.name in source.follow:
+            raise mistake(what, "an app that followed itself would wait for itself for ever; use group_by, or two apps")
         refuse_internal(what, self._graph, topic.name)
         if isinstance(source.on_error, DeadLetter):
             refuse_internal(what, self._graph, source.on_error.topic)
@@ -186,4 +193,5 @@ def plan_of(app: Topology) -> Plan:
         tuple(graph.global_sources),
         tuple(graph.resources),
         frozenset(graph.exposed),
+        frozenset(graph.published),
     )

@@ -41,6 +41,8 @@ class Source:
     start: Literal["earliest", "latest"] = "earliest"
     is_table: bool = False
     """Whether the app declared the topic a table."""
+    follow: tuple[str, ...] = ()
+    """The apps that write the topic, if its watermarks are theirs and not made from its records."""
 
 
 @dataclass(frozen=True)
@@ -153,6 +155,8 @@ class Plan:
     """Each worker enters these on its event loop before its first record, and leaves them when it stops."""
     exposed: frozenset[str] = frozenset()
     """Names of the stores that may be queried over HTTP."""
+    published: frozenset[str] = frozenset()
+    """The output topics whose watermarks other apps can follow."""
 
     @cached_property
     def sources(self) -> dict[Step, Source]:
@@ -165,6 +169,20 @@ class Plan:
     @cached_property
     def outputs(self) -> dict[str, Output]:
         return {step.writes.topic: step.writes for step in self.steps if step.writes}
+
+    @cached_property
+    def publishing_sinks(self) -> dict[Step, str]:
+        """The steps that write a `published` topic, each with that topic."""
+        return {step: step.writes.topic for step in self.steps if step.writes and step.writes.topic in self.published}
+
+    @cached_property
+    def followed(self) -> dict[str, set[str]]:
+        """The apps whose watermarks the sources follow, each with the topics that it writes for them."""
+        found: dict[str, set[str]] = {}
+        for source in self.sources.values():
+            for app in source.follow:
+                found.setdefault(app, set()).add(source.topic)
+        return found
 
     @cached_property
     def stores(self) -> dict[str, tuple[Step, StoreSpec]]:

@@ -12,7 +12,7 @@ from thalweg.operators.plan import Plan
 from thalweg.runtime.deployment.manifest import read_manifest, recorded_sizing
 from thalweg.runtime.deployment.sizing import Sizing, size_plan
 from thalweg.runtime.deployment.topic_settings import as_allowed, configured, costs, unsafe_setting
-from thalweg.runtime.deployment.topics import input_topics, internal_topics, new_dead_letter_topics
+from thalweg.runtime.deployment.topics import input_topics, internal_topics, new_dead_letter_topics, watermarks_topic
 from thalweg.runtime.settings import MIB, Settings
 
 
@@ -39,6 +39,8 @@ class ClusterCheck:
         found += _attempt(self._group, "no worker can join the app's group")
         for name in dict.fromkeys([*input_topics(plan), *plan.outputs]):
             found += _attempt(partial(self._users_topic, name), "the app cannot use that topic")
+        for app in plan.followed:
+            found += _attempt(partial(self._followed, app), f"the app cannot follow the watermarks of {app!r}")
         if plan.sources:
             counts = dict.fromkeys(input_topics(plan), TopicInfo("", 1))
             known = counts.keys() <= self._found.keys()
@@ -81,6 +83,16 @@ class ClusterCheck:
             yield from _lacking(rights, subject, "Read", "the app cannot read it", stops_app=True)
         if name in plan.outputs:
             yield from _as_output(rights, subject)
+
+    def _followed(self, app: str) -> Iterator[Shortfall]:
+        if not self._broker.topics([name := watermarks_topic(app)]):
+            yield Shortfall(
+                f"the topic {name!r} does not exist, so time will stand still in what follows {app!r}. That app must "
+                "be running, and must call publish_watermarks"
+            )
+            return
+        rights = self._broker.topic_facts(name).rights
+        yield from _lacking(rights, f"topic {name!r}", "Read", f"the app cannot follow {app!r}", stops_app=True)
 
     def _own_topic(self, topic: NewTopic) -> Iterator[Shortfall]:
         self._found |= self._broker.topics([topic.name])

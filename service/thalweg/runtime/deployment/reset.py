@@ -13,7 +13,7 @@ from thalweg.operators.plan import Plan
 from thalweg.runtime.deployment.growth import grown_inputs
 from thalweg.runtime.deployment.manifest import Growth, Manifest, read_manifest, set_phase, write_manifest
 from thalweg.runtime.deployment.startup import prepare
-from thalweg.runtime.deployment.topics import Layout, TopicNames, manifest_topic
+from thalweg.runtime.deployment.topics import Layout, TopicNames, manifest_topic, watermarks_topic
 from thalweg.runtime.formats.progress import InputProgress, Progress, StepProgress, input_key
 from thalweg.runtime.formats.topic_io import append
 from thalweg.runtime.settings import MIB, Settings
@@ -33,6 +33,7 @@ class Entry(NamedTuple):
 def stored_topics(broker: Broker, plan: Plan) -> list[str]:
     """Returns the app's internal topics that exist, including those of steps that this code no longer has."""
     names = {manifest_topic(plan.app), *TopicNames(plan.app).of(plan)}
+    names |= {watermarks_topic(plan.app)} if plan.published else set()
     return sorted(broker.topics(names | _manifest_if_legible(broker, plan.app).internal.keys()))
 
 

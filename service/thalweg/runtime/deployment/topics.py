@@ -91,6 +91,11 @@ def manifest_topic(app: str) -> str:
     return f"{app}.manifest"
 
 
+def watermarks_topic(app: str) -> str:
+    """Other apps read it, so it belongs to no set and outlives a rescale."""
+    return f"{app}.watermarks"
+
+
 def input_topics(plan: Plan) -> list[str]:
     """Returns the user's topics that the plan reads."""
     return [source.topic for source in plan.sources.values()] + [table.source.topic for table in plan.global_sources]
@@ -111,6 +116,7 @@ def internal_topics(plan: Plan, sizing: Sizing, replication: int | None) -> list
     names, slots = TopicNames(plan.app, sizing.topic_set), sizing.slots
     wanted = [
         (manifest_topic(plan.app), 1, COMPACTED),
+        *([(watermarks_topic(plan.app), 1, COMPACTED)] if plan.published else []),
         (names.slots, slots, {}),
         (names.progress, slots, COMPACTED),
         *((names.changelog(store), slots, COMPACTED) for store in plan.stores),

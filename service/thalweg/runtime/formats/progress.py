@@ -23,6 +23,8 @@ class InputProgress(msgspec.Struct, frozen=True, omit_defaults=True, rename={"wa
     """The watermark of a source partition, or of each slot that writes to a repartition topic, by its number."""
     written_at: int = 0
     """For a table's topic, the Kafka timestamp of the last record read. No unread tombstone was written before then."""
+    origins: dict[str, str] = {}
+    """For a source that follows other apps, the `Publication.origin` of each. It shows when one has been reset."""
 
 
 class StepProgress(msgspec.Struct, frozen=True, rename={"status": "flow"}):

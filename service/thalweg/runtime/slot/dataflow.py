@@ -50,6 +50,7 @@ class Dataflow:
                 send = partial(self._send, shuffle, services.layout.names.read_by(shuffle), upstream)
                 upstream.connect(shuffle.inputs[0].output, send, MAIN)
                 self._senders.append((shuffle, upstream))
+        self._publishing = [sink for sink in services.layout.plan.publishing_sinks if sink in self.runners]
         self._operating = [runner for runner in self.runners.values() if runner.operator]
 
     @contextmanager
@@ -104,7 +105,9 @@ class Dataflow:
         return self.stores.traffic() + self.services.global_tables.traffic() + 2 * self.services.outbox.written_bytes
 
     def send_watermarks(self, withholds: Callable[[Step], bool]) -> None:
-        """Sends the watermarks to the shuffles, but for those that must not get this slot's yet."""
+        """Sends the watermarks to other apps, and to the shuffles but for those that must not get this slot's yet."""
+        for sink in self._publishing:
+            self.services.outbox.publish_watermark(sink, self._slot, self.runners[sink].output_watermark)
         for shuffle, upstream in self._senders:
             if not withholds(shuffle):
                 self.services.outbox.set_watermark(shuffle, self._slot, upstream.output_watermark)

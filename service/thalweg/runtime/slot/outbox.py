@@ -1,8 +1,9 @@
 """What the steps of a worker have written, on its way to the broker."""
 
 import logging
-from collections.abc import Callable
-from itertools import islice
+from collections.abc import Callable, Iterable
+from itertools import compress, islice
+from operator import ne
 from typing import Final, NamedTuple
 
 from thalweg.broker.interface import Records
@@ -14,11 +15,14 @@ from thalweg.core.sizes import size_of
 from thalweg.core.time import HOUR, format_time
 from thalweg.core.watermarks import Watermark, WatermarkStatus
 from thalweg.operators.plan import Step
+from thalweg.operators.storage.rows import rows_behind
 from thalweg.runtime.deployment.topics import LARGEST_ROW, Layout
 from thalweg.runtime.formats import frames
+from thalweg.runtime.formats.publications import with_time_headers
 from thalweg.runtime.metrics import sample
 from thalweg.runtime.slot.dead_letters import fitted
 from thalweg.runtime.slot.output_limits import OutputLimits
+from thalweg.runtime.slot.publisher import WatermarkPublisher
 from thalweg.runtime.staging import stageable
 
 log = logging.getLogger("thalweg")
@@ -51,11 +55,13 @@ class Outbox:
         registry: Registry | None,
         clock: Clock,
         limits: OutputLimits,
+        publisher: WatermarkPublisher,
         send: Callable[[list[Outgoing]], None],
         *,
         holds: bool,
     ) -> None:
         self.holds = holds
+        self.publisher = publisher
         self._clock = clock
         self._limits = limits
         self._send = send
@@ -75,6 +81,14 @@ class Outbox:
             return self._limits.refusals(topic, batch, _stamps)
         reason = f"its result is over the {LARGEST_ROW:,} bytes that {topic!r} takes; shrink it"
         return dict.fromkeys(sizes_over(LARGEST_ROW, batch.keys, batch.values, batch.headers), reason)
+
+    def for_followers(self, topic: str, batch: Batch, watermark: int) -> Batch:
+        """Notes in a header whatever a row's Kafka timestamp will not say: that it is late, or its true time."""
+        rows: Iterable[int] = range(len(batch))
+        if self._limits.keeps_timestamps(topic):
+            restamped = compress(rows, map(ne, batch.times, _stamps(batch, self._clock.now())))
+            rows = {*rows_behind(batch, watermark), *restamped}
+        return with_time_headers(batch, list(rows), watermark)
 
     def write_letter(self, topic: str, letter: Batch) -> None:
         """Writes a dead letter, changed as far as its topic demands."""
@@ -108,13 +122,18 @@ class Outbox:
     def set_watermark(self, shuffle: Step, slot: int, watermark: Watermark) -> None:
         self._shuffles[shuffle].set_watermark(slot, watermark)
 
+    @stageable
+    def publish_watermark(self, sink: Step, slot: int, watermark: Watermark) -> None:
+        self.publisher.set_watermark(sink, slot, watermark)
+
     def forget_slot(self, slot: int) -> None:
+        self.publisher.forget(slot)
         for buffer in self._shuffles.values():
             buffer.forget(slot)
 
     @property
     def has_unsent_watermarks(self) -> bool:
-        return any(buffer.has_unsent_watermarks() for buffer in self._shuffles.values())
+        return self.publisher.is_behind or any(buffer.has_unsent_watermarks() for buffer in self._shuffles.values())
 
     def take(self, *, all_watermarks: bool) -> list[Outgoing]:
         """Returns all the rows. Watermarks go with them, and with `all_watermarks` also where there are no rows."""
@@ -123,13 +142,18 @@ class Outbox:
             for partition, packed in buffer.take_frames(all_watermarks).items():
                 records = Records([None] * len(packed), list(packed), [now] * len(packed))
                 self._ready.append(Outgoing(buffer.topic, records, partition))
+        self.publisher.note_cut()
+        if all_watermarks and (published := self.publisher.take(now)):
+            self._ready.append(Outgoing(self.publisher.topic, published, 0))
         ready, self._ready, self._held_bytes = self._ready, [], 0
         return ready
 
     def note_commit(self) -> None:
+        self.publisher.note_commit()
         self.written_bytes = 0
 
     def clear(self) -> None:
+        self.publisher.clear()
         self._ready.clear()
         self._held_bytes = self.written_bytes = 0
         for buffer in self._shuffles.values():

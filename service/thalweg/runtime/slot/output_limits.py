@@ -61,6 +61,11 @@ class OutputLimits:
     def of(self, topic: str) -> TopicLimits:
         return self._outputs[topic].limits
 
+    def keeps_timestamps(self, topic: str) -> bool:
+        """Whether the topic is known to keep the timestamps that it is sent."""
+        settings = self._outputs[topic].settings
+        return settings is not None and settings.keeps_timestamps
+
     def is_size_certain(self, topic: str) -> bool:
         """If not, a record is known to be too large above `largest`, but may be so below it as well."""
         output = self._outputs[topic]

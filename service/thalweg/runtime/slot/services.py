@@ -15,6 +15,7 @@ from thalweg.runtime.metrics import WorkerMetrics
 from thalweg.runtime.settings import Settings
 from thalweg.runtime.slot.error_handler import ErrorHandler
 from thalweg.runtime.slot.event_loop import EventLoop
+from thalweg.runtime.slot.followed import FollowedApps
 from thalweg.runtime.slot.global_tables import GlobalTables
 from thalweg.runtime.slot.outbox import Outbox
 from thalweg.runtime.slot.row_limit import RowLimit
@@ -52,6 +53,7 @@ class Services:
     outbox: Outbox
     errors: ErrorHandler
     global_tables: GlobalTables
+    followed: FollowedApps
     event_loop: EventLoop
     topic_guard: TopicGuard
     commit_size: CommitSize

@@ -180,6 +180,8 @@ class StepRunner:
         self._dataflow.hold_inputs()
 
     def write(self, topic: str, batch: Batch) -> None:
+        if topic in self._services.layout.plan.published:
+            batch = self._services.outbox.for_followers(topic, batch, self.watermark)
         if batch := self.without_refused(topic, batch):
             self._metrics.count(self._step, "out", len(batch))
             self._services.outbox.write(topic, batch)

@@ -8,11 +8,12 @@ from typing import Final, NamedTuple
 from thalweg.core.time import END_OF_TIME
 from thalweg.core.watermarks import WatermarkStatus
 from thalweg.operators.operator import BATCH_ROWS
-from thalweg.operators.plan import Step
+from thalweg.operators.plan import Source, Step
 from thalweg.runtime.formats.progress import Progress, input_key
 from thalweg.runtime.formats.topic_io import Offsets
 from thalweg.runtime.slot.dataflow import Dataflow
 from thalweg.runtime.slot.fiber import Fiber
+from thalweg.runtime.slot.following import FollowingInput
 from thalweg.runtime.slot.inputs import Input, ShuffleInput, SourceInput
 from thalweg.runtime.slot.row_limit import RowLimit
 from thalweg.runtime.slot.services import Services
@@ -27,6 +28,10 @@ class _BatchStart(NamedTuple):
     rows: int
     calls_before: int
     at: float
+
+
+def _kind_of_input(source: Source | None) -> type[SourceInput | ShuffleInput]:
+    return ShuffleInput if source is None else FollowingInput if source.follow else SourceInput
 
 
 class Task:
@@ -58,7 +63,7 @@ class Task:
         inputs: dict[Step, list[Input]] = {}
         for partition, step in services.layout.inputs(slot).items():
             if step in steps:
-                kind, start = SourceInput if step in plan.sources else ShuffleInput, input_key(partition, slot)
+                kind, start = _kind_of_input(plan.sources.get(step)), input_key(partition, slot)
                 input_ = kind(step, partition, saved.inputs[start], services, services.batch_sizer(steps))
                 inputs.setdefault(step, []).append(input_)
         self.bootstrap = TableBootstrap(plan, steps, inputs, input_ends, saved.reported_to)

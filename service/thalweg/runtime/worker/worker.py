@@ -36,9 +36,11 @@ from thalweg.runtime.restore.follower import disk_name
 from thalweg.runtime.settings import Settings
 from thalweg.runtime.slot.error_handler import ErrorHandler
 from thalweg.runtime.slot.event_loop import EventLoop
+from thalweg.runtime.slot.followed import FollowedApps
 from thalweg.runtime.slot.global_tables import GlobalTables
 from thalweg.runtime.slot.outbox import Outbox
 from thalweg.runtime.slot.output_limits import OutputLimits
+from thalweg.runtime.slot.publisher import WatermarkPublisher
 from thalweg.runtime.slot.services import Services, Tuning
 from thalweg.runtime.worker.health import BatchAbandonedError, Health
 from thalweg.runtime.worker.housekeeping import Housekeeping
@@ -105,7 +107,10 @@ class Worker:
         self._committer = COMMITTERS[settings.guarantee](
             broker, layout.names, identity, settings, clock, metrics, limits, self._keep_trying
         )
-        outbox = Outbox(layout, registry, clock, limits, self._committer.send, holds=self._committer.holds_output)
+        publisher, followed = WatermarkPublisher(broker, layout), FollowedApps(broker, plan, clock)
+        outbox = Outbox(
+            layout, registry, clock, limits, publisher, self._committer.send, holds=self._committer.holds_output
+        )
         errors, opened = ErrorHandler(plan, outbox, metrics, clock), OpenDisks(disks)
         self.global_tables = tables = GlobalTables(
             broker, opened, layout, registry, clock, errors, metrics, budget.reader // 4
@@ -127,6 +132,7 @@ class Worker:
             outbox,
             errors,
             tables,
+            followed,
             loop,
             guard,
             size,
@@ -241,6 +247,7 @@ class Worker:
             return
         self._ticked_at = now
         self.losses.tell(now)
+        self._services.followed.poll(draining=self._draining)
         sources = [source for slot in self.slots.running.values() for source in slot.sources]
         if self._inputs_ended:
             for source in sources:
@@ -280,15 +287,18 @@ class Worker:
 
         With `finishing`, no watermark waits for rows to travel with.
         """
+        finishing, publisher = finishing or self._inputs_ended or self.stopping, self._services.outbox.publisher
         try:
             self.tasks.finish_batches(patience)
             self._commit(finishing=finishing)
+            if finishing and publisher.is_behind:
+                self._commit(finishing=True)  # Other apps are told only of what an earlier commit has made true.
         except _RECOVERABLE as error:
             self._recover(error)
             return False
         except StateError as error:
             raise ThalwegError(str(error)) from None
-        return not self.tasks.mid_batch()
+        return not (self.tasks.mid_batch() or (finishing and publisher.is_behind))
 
     def _commit(self, *, finishing: bool = False) -> bool:
         """Returns whether there was anything to commit."""
@@ -382,6 +392,7 @@ class Worker:
         self.slots.close()
         self.event_loop.close()
         self.global_tables.close()
+        self._services.followed.close()
         self._services.disks.close_all()
 
     def _end_transaction(self) -> None:

@@ -159,8 +159,10 @@ class _Diagnosis:
         stands = "has had no record" if first.watermark is None else f"stands at {format_time(first.watermark)}"
         if source.processing_time:
             return self._held(lowest, "follows the clock", "It moves on by itself")
-        if first.lag:
+        if first.lag and not (source.follow and first.watermark is None):
             return self._held(lowest, f"{stands}, with {first.lag:,} more to read", "It moves on as they are read")
+        if source.follow:
+            return self._held_by_writer(lowest, source)
         record = self._record_needed(source, "in that partition")
         if first.idle:
             why = f"{stands}. It is idle, but still counts, as the other partitions' records are over an hour old"
@@ -174,11 +176,21 @@ class _Diagnosis:
         silence = f"After {source.idle_after / 1000:g} s of silence, the partition no longer holds time back"
         return self._held(lowest, stands, f"{record}. {silence}")
 
+    def _held_by_writer(self, lowest: list[PartitionStatus], source: Source) -> Waiting:
+        apps, time = " and ".join(map(repr, source.follow)), lowest[0].watermark
+        if time is None:
+            remedy = "Every slot of a writer must be running, with code that calls publish_watermarks for this topic"
+            return self._held(lowest, f"follows {apps}, and has had no watermark from there", remedy)
+        remedy = "It moves on when the writer's time does. `thalweg status` of the writer says what that waits for"
+        return self._held(lowest, f"follows {apps}, whose time for it stands at {format_time(time)}", remedy)
+
     def _all_idle(self) -> Waiting:
         why, name = "Every partition is idle", self._step.name or ""
         if all(source.advance_when_idle for source in self._sources.values()) and self._watermark is not None:
             return Waiting(name, self._watermark, [], f"{why}, so time follows the clock.", "It moves on by itself.")
         source = self._sources[self._inputs[0].topic]
+        if source.follow:
+            return self._held_by_writer(self._lowest([p for p in self._inputs if p.topic == source.topic]), source)
         otherwise = "To follow the clock instead, set advance_when_idle=True"
         if len(self._inputs) < len(self._all):
             remedy = f"{self._record_needed(source, 'in that partition')}. {otherwise}"
