@@ -258,3 +258,23 @@ def test_check_names_each_missing_acl_and_is_quiet_once_they_are_granted(secure,
             line for line in thalweg("check", *login, expect=2).log.splitlines() if line.startswith(("W", "P"))
         ]
         assert "one copy" in warning
+
+
+def test_a_follower_needs_one_more_acl_which_is_named(secure, unique, tmp_path):
+    name, writer, source, sink = unique("app"), unique("writer"), unique("in"), unique("out")
+    (tmp_path / "following.py").write_text(
+        "from thalweg.dsl import Topic, Topology\n"
+        f"app = Topology({name!r})\n"
+        f"rows = app.stream(Topic({source!r}, key=str, value=int), follow={writer!r})\n"
+        f"rows.to(Topic({sink!r}, key=str, value=int))\n"
+    )
+    address, settings = secure.login("PLAIN")
+    app, login = "following:app", ("--brokers", address, *(f"--kafka={key}={value}" for key, value in settings.items()))
+    secure.allow_app(name, [source], [sink])
+    with Commands(tmp_path, secure.kafka.address) as thalweg:
+        thalweg.broker.create_topics([NewTopic(topic, 1) for topic in (source, sink, f"{writer}.watermarks")])
+        assert f"cannot follow the watermarks of {writer!r}" in thalweg("check", app, *login, "--strict", expect=2).log
+        assert f"needs the ACL Read on '{writer}.watermarks'" in thalweg.drain(app, "state", *login, expect=None).log
+        secure.allow("TOPIC", f"{writer}.watermarks", ["READ"], pattern="LITERAL")
+        thalweg("check", app, *login, "--strict")
+        thalweg.drain(app, "state", *login)

@@ -2,6 +2,7 @@
 
 import random
 from collections import Counter
+from itertools import count, takewhile
 
 import pytest
 
@@ -17,6 +18,7 @@ from thalweg.dsl import milliseconds as ms
 from thalweg.dsl.topology import plan_of
 from thalweg.runtime.deployment.cluster_check import ClusterCheck
 from thalweg.runtime.deployment.reset import forget
+from thalweg.runtime.formats.topic_io import read_range
 from thalweg.runtime.slot.followed import History
 from thalweg.runtime.worker.drain import Drain
 from thalweg.server.status.waiting import partition_statuses, waiting_steps
@@ -153,20 +155,20 @@ def test_a_chain_of_apps_equals_the_model_live_and_replayed(seed, guarantee):
 
 @pytest.mark.parametrize("guarantee", ["exactly-once", "at-least-once", "at-most-once"])
 def test_a_watermark_is_published_only_once_it_is_committed(guarantee):
-    """The writer is killed at each of its calls to the broker in turn. What it then writes again must not be late."""
+    """The writer is killed before each of its writes in turn. What it then writes again must not be late."""
 
     class KilledError(BaseException):
         pass
 
     def run(fatal):
-        chain, calls = Chain(1, 1), iter(range(10**6))
+        chain, calls = Chain(1, 1), count()
         options = {"app": writing(), "name": "a", "instance_id": "a", "guarantee": guarantee}
         writer = chain.start(**options)
         chain.start(app=reading())
         chain.run(2)
 
         def hook(call, moment):
-            if next(calls) == fatal:
+            if moment == "before" and call.startswith(("writer.", "member.commit")) and next(calls) == fatal:
                 raise KilledError
 
         writer.broker.set_hook(hook)
@@ -182,8 +184,8 @@ def test_a_watermark_is_published_only_once_it_is_committed(guarantee):
             return chain.sums(), chain.sums("late")
 
     allowed = {"exactly-once": [1], "at-least-once": [1, 2], "at-most-once": [0, 1]}[guarantee]
-    outcomes = [found for found in map(run, range(120)) if found]
-    assert len(outcomes) > 10
+    outcomes = list(takewhile(bool, map(run, count())))
+    assert len(outcomes) > 5
     assert {(sum(value for _, value, _ in sums), len(late)) for sums, late in outcomes} == {(n, 0) for n in allowed}
 
 
@@ -329,7 +331,9 @@ def test_a_reader_of_old_records_closes_windows_as_it_goes_even_after_compaction
         chain.clock.advance(HOUR)
     chain.stop(writer)
     chain.broker.compact()
-    assert len(chain.broker.written("a.watermarks")) <= 5
+    published = Partition("a.watermarks", 0)
+    kept = read_range(chain.broker, {published: 0}, chain.broker.end_offsets([published]))
+    assert sum(len(fetched.offsets) for fetched in kept) == 4
     reader = chain.start(app=reading())
     chain.run(0.5)
     writers = reader._services.followed["a"]

@@ -49,9 +49,7 @@ def test_nothing_is_late_through_kills_and_a_replay_gives_the_same(kafka, tmp_pa
         assert results(rig, 11 * PAGES) == sorted(expected(11).items())
 
         writer.stop()
-        rig.wait_until(
-            "the status to name the writer", lambda: f"follows '{rig.name}-writer'" in rig("status", READER).output
-        )
+        rig.wait_until("the status", lambda: f"follows '{rig.name}-writer'" in rig("status", READER).output)
         rig.drain(WRITER, "another-disk")
         assert results(rig, 12 * PAGES) == sorted(expected(12).items())
 

@@ -126,7 +126,7 @@ class FollowedApp:
         except UnavailableError:
             self._absent_since = None
         except RejectedError as error:
-            needs = f"following {self.name!r} needs the ACLs Read and Describe on {self._partition.topic!r}"
+            needs = f"following {self.name!r} needs the ACL Read on {self._partition.topic!r}"
             raise RejectedError(f"{error}; {needs}") from None
         if now >= self._warn_at:
             self._warn_at = inf
