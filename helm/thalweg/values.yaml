@@ -98,7 +98,14 @@ reset:
   enabled: false
   confirm: false
   to: ""  # a time to read again from, instead of the beginning
-  id: ""  # any text; a request that has been served is served again only with a new one
+  id: ""  # any text; a request is served again only with a new one, or straight after its plan
+
+# Runs `thalweg rescale`, in the same way.
+rescale:
+  enabled: false
+  confirm: false
+  slots: null
+  id: ""
 
 serviceAccountName: ""  # an existing one
 automountServiceAccountToken: false

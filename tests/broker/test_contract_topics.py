@@ -37,6 +37,7 @@ def test_what_is_missing_is_rejected_by_name(world):
         lambda: world.broker.topic_config(absent),
         lambda: world.broker.end_offsets([Partition(absent, 0)]),
         lambda: world.fill(Partition(absent, 0), b"a"),
+        lambda: world.broker.purge({Partition(absent, 0): 1}),
     ):
         with pytest.raises(RejectedError, match=f"{absent}' does not exist"):
             ask()
@@ -53,6 +54,10 @@ def test_offsets_are_found_by_time(world):
     writer.flush()
     found = [world.broker.offsets_at([partition], time)[partition] for time in (0, now - 30, now - 20, now - 9)]
     assert found == [0, 0, 1, 3]
+
+
+def test_the_brokers_are_counted(world):
+    assert world.broker.broker_count() == 1
 
 
 def test_a_purge_moves_the_start(world):

@@ -1,5 +1,6 @@
 """TLS, SASL and ACLs on a real broker."""
 
+import asyncio
 import json
 import logging
 import time
@@ -127,6 +128,7 @@ def test_tokens_are_renewed_for_every_client_and_a_failure_to_get_one_passes(sec
         (lambda config: ("hunter2", 3600), "a time to come"),
         (lambda config: 1 / 0, "raised ZeroDivisionError"),
         (lambda config: ("hunter2", time.time() + 60), "refused the login: check the token that"),
+        (asyncio.sleep, "is async"),
         (None, "cannot be imported"),
     ],
 )
@@ -161,6 +163,19 @@ def test_the_wrong_protocol_is_suggested_as_the_cause(secure):
     address, settings = secure.login("TLS")
     assert "security.protocol" in str(failure_of(address, {}, timeout=1))
     assert "security.protocol" in str(failure_of(secure.kafka.address, settings, timeout=1))
+
+
+@pytest.mark.parametrize("way", ["PLAIN", "OAUTHBEARER"])
+def test_sasl_against_a_plain_listener_does_not_blame_the_credentials(secure, way):
+    told = str(failure_of(secure.kafka.address, secure.login(way)[1] | {"security.protocol": "SASL_PLAINTEXT"}))
+    assert "SASL listener's port" in told and "token" not in told and "password" not in told
+
+
+def test_a_plain_function_can_wrap_an_async_one_for_tokens(secure, monkeypatch):
+    real = logins.token
+    monkeypatch.setattr(logins, "token", lambda config: asyncio.run(asyncio.to_thread(real, config)))
+    with closing(KafkaBroker(*secure.login("OAUTHBEARER"))) as broker:
+        assert broker.broker_count() == 1
 
 
 def read(world, partition):

@@ -1,5 +1,6 @@
 """A real Kubernetes control plane on the loopback address. It has no kubelet, so its Pods are made and never run."""
 
+import base64
 import json
 import secrets
 from concurrent.futures import ThreadPoolExecutor
@@ -110,9 +111,15 @@ class Release:
 
         def settled():
             done = running.done()
-            jobs = [job for job in self.get("jobs") if not {"Complete", "Failed"} & _conditions(job)]
+            jobs = {
+                job["metadata"]["name"] for job in self.get("jobs") if not {"Complete", "Failed"} & _conditions(job)
+            }
             for pod in self.get("pods", "--selector=job-name", "--field-selector=status.phase=Pending") if jobs else ():
-                if "deletionTimestamp" not in pod["metadata"]:
+                if "deletionTimestamp" in pod["metadata"]:
+                    continue
+                if self.secret_variables(pod) is None:
+                    jobs.discard(pod["metadata"]["labels"]["job-name"])
+                else:
                     ran.append(pod["spec"]["containers"][0]["args"])
                     finish(pod) if finish else self.report(pod, {"phase": "Succeeded"})
             return done and not jobs
@@ -122,6 +129,17 @@ class Release:
             eventually(settled, "Helm and its Jobs", seconds=240)
         running.result()
         return ran
+
+    def secret_variables(self, pod):
+        """The variables that a Pod takes from Secrets. If one is missing, a kubelet would not start it: `None`."""
+        found = {}
+        for variable in pod["spec"]["containers"][0]["env"]:
+            if source := variable.get("valueFrom", {}).get("secretKeyRef"):
+                secrets = self.get("secrets", f"--field-selector=metadata.name={source['name']}")
+                if not secrets or source["key"] not in secrets[0].get("data", {}):
+                    return None
+                found[variable["name"]] = base64.b64decode(secrets[0]["data"][source["key"]]).decode()
+        return found
 
     def get(self, kinds, *flags):
         return json.loads(self.kubectl("get", kinds, "--output=json", *flags).stdout)["items"]

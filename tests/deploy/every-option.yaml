@@ -1,4 +1,4 @@
-# Every value of the chart but `reset`, away from its default.
+# Every value of the chart but `reset` and `rescale`, away from its default.
 app: shop:app
 brokers: kafka-0:9093,kafka-1:9093
 image:

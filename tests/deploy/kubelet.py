@@ -39,7 +39,7 @@ class Kubelet:
         for mount in container["volumeMounts"]:
             source = self._volume(pod, volumes[mount["name"]])
             flags.append(f"--volume={source}:{mount['mountPath']}:{'ro' if mount.get('readOnly') else 'rw'}")
-        environment = _environment(pod, container)
+        environment = _environment(pod, container, self._release.secret_variables(pod))
         flags += [f"--env={name}={value}" for name, value in environment.items()]
         program, *args = [_expand(word, environment) for word in container["command"] + container["args"]]
         started = podman("run", "--detach", *flags, f"--entrypoint={program}", container["image"], *args)
@@ -92,7 +92,7 @@ class RunningPod:
         return done.stdout + done.stderr
 
 
-def _environment(pod, container):
+def _environment(pod, container, secrets):
     values = {}
     for variable in container["env"]:
         match variable:
@@ -100,6 +100,8 @@ def _environment(pod, container):
                 value = pod["metadata"]["name"]
             case {"valueFrom": {"resourceFieldRef": {"resource": "limits.memory"}}}:
                 value = str(_bytes(container["resources"]["limits"]["memory"]))
+            case {"valueFrom": {"secretKeyRef": _}}:
+                value = secrets[variable["name"]]
             case _:
                 value = _expand(variable["value"], values)
         values[variable["name"]] = value

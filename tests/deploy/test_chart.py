@@ -27,7 +27,10 @@ def test_strict_lint_passes(values):
 
 def test_every_option_is_tried():
     defaults = yaml.safe_load((CHART / "values.yaml").read_text())
-    assert [name for name in defaults if EVERY_OPTION.get(name, defaults[name]) == defaults[name]] == ["reset"]
+    assert [name for name in defaults if EVERY_OPTION.get(name, defaults[name]) == defaults[name]] == [
+        "reset",
+        "rescale",
+    ]
 
 
 def test_every_variable_that_it_sets_is_a_flag():
@@ -82,6 +85,9 @@ def test_keda_is_given_its_own_brokers_and_a_short_name_is_mentioned(brokers, di
         ({"networkPolicy": {"enabled": True}}, "/networkPolicy/egress"),
         ({"alerts": {"enabled": True}}, "serviceMonitor.enabled"),
         ({"reset": {"confirm": True}}, "/reset/enabled"),
+        ({"rescale": {"confirm": True, "slots": 8}}, "/rescale/enabled"),
+        ({"rescale": {"enabled": True}}, "slots"),
+        ({"rescale": {"enabled": True, "slots": 8}, "reset": {"enabled": True}}, "only one of"),
     ],
 )
 def test_a_mistake_is_refused_by_name(values, named):

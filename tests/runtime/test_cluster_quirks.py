@@ -193,6 +193,7 @@ def test_a_disk_never_grows_too_old_for_tombstones_that_are_kept_for_ever():
         "delete.retention.ms=0",
         "min.compaction.lag.ms=0",
         "max.message.bytes=1MB",
+        "message.timestamp.before.max.ms=0",
         "segment.ms",
         "=1",
     ],

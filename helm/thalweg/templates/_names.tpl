@@ -31,7 +31,3 @@ helm.sh/chart: {{ .Chart.Name }}-{{ .Chart.Version }}
 {{- end -}}
 namespace="{{ .Release.Namespace }}",job="{{ include "thalweg.peers" . }}"
 {{- end }}
-
-{{- define "thalweg.stopped" -}}
-{{ if and .Values.reset.enabled .Values.reset.confirm }}true{{ end }}
-{{- end }}

@@ -112,9 +112,10 @@ token: {{ toJson . }}
 {{- end }}
 {{- end }}
 
-{{/* The Pod of a Job that runs one command. Takes the root as `root`, and the command's words as `args`. */}}
+{{/* The Pod of a Job that runs one command. Takes the root as `root`, the command's words as `args`, and any `env`. */}}
 {{- define "thalweg.jobPod" -}}
 {{- $args := .args -}}
+{{- $env := .env -}}
 {{- with .root -}}
 metadata:
   labels:
@@ -132,6 +133,7 @@ spec:
         {{- include "thalweg.kafkaArgs" . | indent 8 }}
       env:
         {{- include "thalweg.connectionEnv" . | nindent 8 }}
+        {{- with $env }}{{ toYaml . | nindent 8 }}{{ end }}
         {{- with .Values.extraEnv }}{{ toYaml . | nindent 8 }}{{ end }}
       volumeMounts:
         {{- include "thalweg.volumeMounts" . | nindent 8 }}

@@ -1,4 +1,4 @@
-{{- /* A reset is the way past a failing check, so it is not checked itself. */}}
+{{- /* A reset is the way past a failing check, so it is not checked itself. A rescale makes its own check. */}}
 {{- if and .Values.check.enabled (not (include "thalweg.stopped" .)) }}
 apiVersion: batch/v1
 kind: Job

@@ -4,9 +4,9 @@ metadata:
   name: {{ include "thalweg.name" . | quote }}
   labels:
     {{- include "thalweg.labels" . | nindent 4 }}
-  {{- with include "thalweg.resetRequest" . }}
+  {{- if and (include "thalweg.operation" .) (not (include "thalweg.stopped" .)) }}
   annotations:
-    thalweg/reset-request: {{ quote . }}
+    thalweg/plan-{{ include "thalweg.request" . }}: {{ quote .Release.Revision }}
   {{- end }}
 spec:
   {{- if include "thalweg.stopped" . }}

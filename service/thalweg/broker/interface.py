@@ -256,6 +256,9 @@ class Broker(Protocol):
     def broker_config(self) -> dict[str, str]:
         """Returns the settings of one broker, which hold the defaults for new topics."""
 
+    def broker_count(self) -> int:
+        """Returns how many brokers are up."""
+
     def delete_topics(self, names: Collection[str]) -> None:
         """Deletes those of the named topics that exist, and returns once all of them are gone."""
 
@@ -270,7 +273,7 @@ class Broker(Protocol):
         """Returns each partition's first offset with a timestamp of `time` or later, or else its end offset."""
 
     def purge(self, below: Mapping[Partition, int], timeout: float = 10.0) -> None:
-        """Deletes the records under these offsets."""
+        """Deletes the records under these offsets. Raises `MissingTopicError` if a broker lacks one of the topics."""
 
     def committed(
         self, group: str, partitions: Collection[Partition], timeout: float = 10.0

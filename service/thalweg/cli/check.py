@@ -52,7 +52,7 @@ def command(
         for text, stops_app in shortfalls:
             click.echo(f"{'Problem' if stops_app else 'Warning'}: {text}.", err=True)
         if strict and any(each.stops_app for each in shortfalls):
-            raise RefusedError(f"{plan.app!r} could not run on this cluster as this principal; see the problems above")
+            raise RefusedError(f"{plan.app!r} could not run on this cluster; see the problems above")
         stored, manifest, *_ = review(broker, plan, settings, thorough=True)
     if stored is None or not stored.inputs:
         click.echo(f"Nothing is deployed as {plan.app!r}, so this code would start with no state.")

@@ -10,13 +10,13 @@ import click
 from thalweg.broker.interface import Broker, Partition
 from thalweg.cli.connection import Connection
 from thalweg.cli.options import app_argument, connection_options, topic_config_option
+from thalweg.cli.requests import carrying_out, request_for, request_options
 from thalweg.core.clock import SystemClock
 from thalweg.core.time import CLEARLY_MILLIS, epoch_millis, format_time
 from thalweg.dsl import Topology
 from thalweg.dsl.topology import plan_of
 from thalweg.operators.plan import Plan
 from thalweg.runtime.deployment.growth import remedy_for_growth
-from thalweg.runtime.deployment.members import wait_until_stopped
 from thalweg.runtime.deployment.reset import begin_seeding, forget, growth_of, seed, stored_topics
 from thalweg.runtime.deployment.sizing import keyed_steps, size_plan
 from thalweg.runtime.deployment.startup import users_topics
@@ -52,6 +52,7 @@ def _start(ctx: click.Context, param: click.Parameter, text: str | None) -> Star
 @click.option("--yes", is_flag=True, help="Carry out the reset. Without this flag, it is only described.")
 @click.option("--replication-factor", type=click.IntRange(1), help="Copies of each topic that --to creates.")
 @topic_config_option
+@request_options
 def command(
     app: Topology,
     connection: Connection,
@@ -59,6 +60,8 @@ def command(
     yes: bool,
     replication_factor: int | None,
     topic_config: dict[str, str],
+    request: str | None,
+    again: str | None,
 ) -> None:
     """Forgets a stopped app's state and offsets.
 
@@ -66,19 +69,21 @@ def command(
     """
     plan, clock = plan_of(app), SystemClock()
     logging.basicConfig(level=logging.INFO, format="%(message)s")
+    settings = Settings(replication=replication_factor, topic_config=topic_config)
+    asked = request_for("reset" if to is None else f"reset --to {to}", request, again)
     with connection.broker(plan.app) as broker:
-        offsets = {} if to is None else resume_offsets(broker, plan, to)
-        if yes:
-            wait_until_stopped(broker, plan.app, clock)
-        elif members := broker.members(plan.app):
-            click.echo(f"{len(members)} instance(s) of the app are still running. Stop them before the reset.")
-        grown = growth_of(broker, plan.app)
-        topics = [topic for topic in stored_topics(broker, plan) if not grown or topic != manifest_topic(plan.app)]
-        if yes and to is None:
-            forget(broker, plan, clock)
-        elif yes:
-            settings = Settings(replication=replication_factor, topic_config=topic_config)
-            seed(broker, begin_seeding(broker, plan, settings, clock), clock, offsets)
+        if to is not None:
+            size_plan(plan, users_topics(broker, plan))  # If the new start would be refused, say so before all else.
+        with carrying_out(broker, plan, asked, settings, clock, yes=yes):
+            offsets = {} if to is None else resume_offsets(broker, plan, to)
+            if not yes and (members := broker.members(plan.app)):
+                click.echo(f"{len(members)} instance(s) of the app are still running. Stop them before the reset.")
+            grown = growth_of(broker, plan.app)
+            topics = [topic for topic in stored_topics(broker, plan) if not grown or topic != manifest_topic(plan.app)]
+            if yes and to is None:
+                forget(broker, plan, clock)
+            elif yes:
+                seed(broker, begin_seeding(broker, plan, settings, clock), clock, offsets)
     click.echo(f"{'Deleted' if yes else 'Would delete'} the offsets of group {plan.app!r} and {len(topics)} topics:")
     for topic in topics:
         click.echo(f"  {topic}")
@@ -109,7 +114,6 @@ def warnings_for(plan: Plan, to: Start | None, grown: Collection[str]) -> Iterat
 
 def resume_offsets(broker: Broker, plan: Plan, to: Start) -> dict[Partition, int]:
     topics = users_topics(broker, plan)
-    size_plan(plan, topics)  # If the new start would be refused, say so before deleting anything.
     offsets: dict[Partition, int] = {}
     for step, source in plan.sources.items():
         partitions = [Partition(source.topic, number) for number in range(topics[source.topic].partitions)]

@@ -141,11 +141,16 @@ class KafkaBroker:
         return _rights(self._ask_coordinator(request, "describe", group, _CHANGE_SECONDS))
 
     def broker_config(self) -> dict[str, str]:
-        cluster = self._await(self._context.admin.describe_cluster(request_timeout=10.0), "describe the cluster")
-        resource = _admin.ConfigResource(_admin.ResourceType.BROKER, str(cluster.nodes[0].id))
+        resource = _admin.ConfigResource(_admin.ResourceType.BROKER, str(self._nodes()[0].id))
         (answer,) = self._context.admin.describe_configs([resource], request_timeout=10.0).values()
         entries = self._await(answer, "read a broker's settings")
         return {key: entry.value for key, entry in entries.items() if entry.value is not None}
+
+    def broker_count(self) -> int:
+        return len(self._nodes())
+
+    def _nodes(self) -> Any:
+        return self._await(self._context.admin.describe_cluster(request_timeout=10.0), "describe the cluster").nodes
 
     def _usable(self, names: set[str], timeout: float) -> bool:
         found = self.topics(names)
@@ -228,7 +233,8 @@ class KafkaBroker:
         if wanted := [TopicPartition(*partition, offset) for partition, offset in below.items() if offset > 0]:
             answers = self._context.admin.delete_records(wanted, request_timeout=timeout, operation_timeout=timeout)
             for asked, answer in answers.items():
-                self._await(answer, f"purge topic {asked.topic!r}")
+                if self._await(answer, f"purge topic {asked.topic!r}", _NO_LEADER) is None:
+                    raise self._not_found(below, timeout)
 
     def committed(
         self, group: str, partitions: Collection[Partition], timeout: float = 10.0

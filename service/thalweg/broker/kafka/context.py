@@ -147,6 +147,14 @@ class ClientContext:
         failure = self.health.last_failure
         if failure is None or failure.code() != KafkaError._AUTHENTICATION or "Disconnected" in failure.str():
             return None
+        if "mechanism handshake failed" in failure.str():  # No password or token has been sent yet.
+            suspect = "it offers your sasl.mechanism"
+            if "not valid in current SASL state" in failure.str():
+                suspect = "this is its SASL listener's port, or else set security.protocol to PLAINTEXT or SSL"
+            return RejectedError(
+                f"Kafka at {self.address} does not take this kind of login: check that {suspect} "
+                f"({self.health.describe(failure)})"
+            )
         if self._tokens is not None and self._tokens.failure is not None:
             return None  # The service that gives tokens is away, which is an outage like any other.
         suspects = "sasl.mechanism, sasl.username and sasl.password"

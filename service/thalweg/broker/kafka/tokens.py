@@ -1,5 +1,6 @@
 """Logs in with OAUTHBEARER tokens from a function of the user's."""
 
+import inspect
 import logging
 import pkgutil
 import threading
@@ -81,6 +82,9 @@ class TokenHook:
             given = self._function(config)
         except Exception as error:
             raise self._failed(f"raised {error!r:.300}") from None
+        if inspect.iscoroutine(given):
+            given.close()
+            raise self._failed("is async, but no event loop runs it. Wrap it in a plain function with asyncio.run")
         try:
             token = msgspec.convert(given, Token)
         except msgspec.ValidationError:  # Neither the value nor the error is shown, as either may hold the token.

@@ -89,6 +89,9 @@ class _View:
     def broker_config(self) -> dict[str, str]:
         return {"default.replication.factor": "1"}
 
+    def broker_count(self) -> int:
+        return 1
+
     @call("broker.delete_topics", remote=True)
     def delete_topics(self, names: Collection[str]) -> None:
         for name in names:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from thalweg.broker.errors import BrokerError, RejectedError
@@ -63,6 +63,10 @@ class ClusterCheck:
             manifest = read_manifest(self._broker, self._plan.app)
         return size_plan(self._plan, topics, recorded_sizing(manifest, self._plan.app))
 
+    @cached_property
+    def _brokers(self) -> int:
+        return self._broker.broker_count()
+
     def _transactions(self) -> Iterator[Shortfall]:
         if self._settings.guarantee == "exactly-once":
             # No worker's identity has an "@", so this fences none of them.
@@ -113,7 +117,7 @@ class ClusterCheck:
             config = self._broker.topic_config(topic.name)
             if unsafe := unsafe_setting(topic, config):
                 yield Shortfall(unsafe, stops_app=True)
-            yield from _replication(copies, config)
+            yield from _replication(copies, config, self._brokers)
 
     def _creation(self) -> Iterator[Shortfall]:
         if not self._absent:
@@ -124,7 +128,7 @@ class ClusterCheck:
         with suppress(RejectedError):  # An app needs no right to read the brokers' settings.
             defaults = self._broker.broker_config()
         if copies := self._settings.replication or int(defaults.get("default.replication.factor", 0)):
-            yield from _replication(copies, {**defaults, **given})
+            yield from _replication(copies, {**defaults, **given}, self._brokers)
 
 
 def _attempt(check: Callable[[], Iterator[Shortfall]], consequence: str) -> list[Shortfall]:
@@ -151,12 +155,13 @@ def _as_output(rights: frozenset[str] | None, subject: str) -> Iterator[Shortfal
     yield from _lacking(rights, subject, "DescribeConfigs", "what it would refuse is found only by sending it")
 
 
-def _replication(copies: int, config: Mapping[str, str]) -> Iterator[Shortfall]:
+def _replication(copies: int, config: Mapping[str, str], brokers: int) -> Iterator[Shortfall]:
     in_sync = int(text) if (text := config.get("min.insync.replicas", "")).isdecimal() else None
     if copies == 1:
+        remedy = f"Create them with --replication-factor {min(brokers, 3)}"
         yield Shortfall(
             "internal topics have one copy, so the app stops while a broker is down, and loses state with a broker's "
-            "disk. Create them with --replication-factor 3"
+            f"disk. {remedy if brokers > 1 else 'More copies need more brokers, and this cluster has one'}"
         )
     elif in_sync == 1:
         yield Shortfall(
@@ -164,9 +169,11 @@ def _replication(copies: int, config: Mapping[str, str]) -> Iterator[Shortfall]:
             "Create them with --topic-config min.insync.replicas=2"
         )
     if in_sync is not None and in_sync > copies:
+        remedy = f"Raise --replication-factor to {in_sync}" if in_sync <= brokers else "Add brokers and replicas"
         yield Shortfall(
             f"internal topics have min.insync.replicas={in_sync} and a replication factor of {copies}, so brokers may "
-            "refuse every write. Raise --replication-factor"
+            f"refuse every write. {remedy}; or create them with --topic-config min.insync.replicas={copies}",
+            stops_app=True,
         )
     if config.get("unclean.leader.election.enable") == "true":
         yield Shortfall(

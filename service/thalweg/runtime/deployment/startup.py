@@ -19,6 +19,7 @@ from thalweg.runtime.deployment.growth import survey
 from thalweg.runtime.deployment.key_spelling import sample_keys
 from thalweg.runtime.deployment.manifest import Manifest, Phase, read_manifest, recorded_sizing, write_manifest
 from thalweg.runtime.deployment.placement import review_stored_keys
+from thalweg.runtime.deployment.requests import note_start
 from thalweg.runtime.deployment.sizing import Sizing, size_plan
 from thalweg.runtime.deployment.topic_changes import DOUBT, MISSING_PATIENCE, TopicGoneError, first_change
 from thalweg.runtime.deployment.topic_settings import configured, create_as_allowed, unsafe_setting
@@ -153,7 +154,9 @@ def prepare_patiently(
     believe_at = None
     while True:
         try:
-            return prepare(broker, plan, settings, clock)
+            layout = prepare(broker, plan, settings, clock)
+            note_start(broker, plan.app, clock.now())
+            return layout
         except TopicGoneError as error:
             if believe_at is None:
                 believe_at = clock.elapsed() + missing_patience

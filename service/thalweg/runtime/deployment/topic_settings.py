@@ -28,6 +28,11 @@ _LEAST: Final = {
     "min.compaction.lag.ms": (HOUR // 6, "an uncommitted record could displace a committed one"),
     "max.message.bytes": (10**6, "the topics would refuse the app's batches"),
     "segment.bytes": (2**20, "the topics would refuse the app's batches"),
+    # These topics' records have the clock's time, which nothing reads back. So LogAppendTime is safe, unlike these.
+    **{
+        f"message.timestamp.{side}.max.ms": (HOUR // 6, "the topics could refuse a commit that was held up")
+        for side in ("before", "after", "difference")
+    },
 }
 
 

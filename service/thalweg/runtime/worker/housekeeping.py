@@ -5,7 +5,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from typing import Final
 
-from thalweg.broker.errors import RejectedError, UnavailableError
+from thalweg.broker.errors import MissingTopicError, RejectedError, UnavailableError
 from thalweg.broker.interface import Broker, Partition
 from thalweg.runtime.deployment.topic_changes import TopicGuard
 from thalweg.runtime.slot.slot import Slot
@@ -60,10 +60,10 @@ class Housekeeping:
             return
         try:
             self._broker.purge(below, _TIMEOUT)
-        except UnavailableError:
+        except (UnavailableError, MissingTopicError):  # `verify` decides whether a topic is really gone.
             return
         except RejectedError as error:
-            # A partition with no leader can be refused too, and a missing ACL can be granted.
+            # A missing ACL can be granted.
             if not self._refused:
                 log.warning("repartition topics will grow until they can be purged; still trying: %s", error)
             self._refused = True
