@@ -101,7 +101,8 @@ def test_random_sequences_run_only_what_was_just_asked_for(release, seed):
             step, asked = "rollback", False
         if step == "rollback":
             target = chance.randint(1, len(json.loads(release.helm("history", "shop", "-o=json").stdout)) - 1 or 1)
-            ran = rollback(release, target, *chance.choice([[], ["--no-hooks"]]), "--history-max=0")
+            release.helm("rollback", "shop", target, *chance.choice([[], ["--no-hooks"]]), "--history-max=0")
+            ran = release.serving_jobs(bool)
         elif step == "reuse":
             ran = upgrade(release, f"workers={revision}", "--history-max=0")
         else:
