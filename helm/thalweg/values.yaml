@@ -98,6 +98,7 @@ reset:
   enabled: false
   confirm: false
   to: ""  # a time to read again from, instead of the beginning
+  keep: []  # stores to keep; needs `to`
   id: ""  # any text; a request is served again only with a new one, or straight after its plan
 
 # Runs `thalweg rescale`, in the same way.

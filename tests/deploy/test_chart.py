@@ -86,6 +86,7 @@ def test_keda_is_given_its_own_brokers_and_a_short_name_is_mentioned(brokers, di
         ({"alerts": {"enabled": True}}, "serviceMonitor.enabled"),
         ({"reset": {"confirm": True}}, "/reset/enabled"),
         ({"rescale": {"confirm": True, "slots": 8}}, "/rescale/enabled"),
+        ({"reset": {"enabled": True, "keep": ["totals"]}}, "needs reset.to"),
         ({"rescale": {"enabled": True}}, "slots"),
         ({"rescale": {"enabled": True, "slots": 8}, "reset": {"enabled": True}}, "only one of"),
     ],

@@ -70,7 +70,7 @@ def test_neither_a_rollback_nor_reused_values_repeat_a_reset(release):
 
     assert (upgrade(release, CONFIRM), replicas(release)) == (NOTHING, 0), "the values of the first reset"
     assert upgrade(release, "reset.id=again") == RESET
-    assert upgrade(release, "reset.to=latest") == [["reset", "--to=latest", "--yes"]]
+    assert upgrade(release, "reset.to=latest,reset.keep={a}") == [["reset", "--to=latest", "--keep=a", "--yes"]]
 
 
 def test_a_rescale_is_planned_and_confirmed_and_never_repeated(release):
@@ -86,8 +86,9 @@ def test_a_rescale_is_planned_and_confirmed_and_never_repeated(release):
 
 
 @pytest.mark.parametrize("seed", [3])
-def test_random_sequences_run_only_what_was_just_asked_for(release, seed):
+def test_random_sequences_run_only_what_was_just_asked_for(release, seed, monkeypatch):
     """A request is asked for the first time that it is made, and whenever it comes straight after its plan."""
+    monkeypatch.setenv("HELM_MAX_HISTORY", "0")
     chance, made, planned = random.Random(seed), set(), None
     release.deploy()
     for revision in range(1, 21):
@@ -101,12 +102,12 @@ def test_random_sequences_run_only_what_was_just_asked_for(release, seed):
             step, asked = "rollback", False
         if step == "rollback":
             target = chance.randint(1, len(json.loads(release.helm("history", "shop", "-o=json").stdout)) - 1 or 1)
-            release.helm("rollback", "shop", target, *chance.choice([[], ["--no-hooks"]]), "--history-max=0")
+            release.helm("rollback", "shop", target, *chance.choice([[], ["--no-hooks"]]))
             ran = release.serving_jobs(bool)
         elif step == "reuse":
-            ran = upgrade(release, f"workers={revision}", "--history-max=0")
+            ran = upgrade(release, f"workers={revision}")
         else:
-            ran = release.serving_jobs(lambda values=values: release.deploy(values, "--history-max=0"))
+            ran = release.serving_jobs(lambda values=values: release.deploy(values))
         assert [args for args in ran if "--yes" in args] == (RESET if asked else NOTHING)
         if values["reset"]["confirm"]:
             made.add(request)

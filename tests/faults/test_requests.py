@@ -1,4 +1,4 @@
-"""Requests and the user's topic settings, on a real broker."""
+"""`reset` and `store`, on a real broker."""
 
 import json
 
@@ -30,4 +30,26 @@ def test_a_request_is_served_once_and_the_brokers_timestamps_change_no_result(tm
         thalweg.drain("timed:app")
         assert "was served" in thalweg(*reset).output
         assert thalweg.broker.topic_config(f"{name}.all.repartition")["message.timestamp.type"] == "LogAppendTime"
+        assert [row["value"] for row in thalweg.tail("timed:app", f"{name}-out")] == [MINUTE]
+
+
+def test_a_running_apps_store_is_printed_and_then_kept_through_a_reset(tmp_path, kafka, unique):
+    name = unique("app")
+    (tmp_path / "timed.py").write_text(APP.format(name))
+    with Commands(tmp_path, kafka.address) as thalweg:
+
+        def counts():
+            lines = map(json.loads, thalweg("store", "timed:app", "counts").output.splitlines())
+            return {line["key"]: [window["value"] for window in line["value"]] for line in lines}
+
+        thalweg("topics", "timed:app", "--create", "--partitions", 1)
+        thalweg("send", "timed:app", f"{name}-in", stdin=f"{MINUTE}\n{MINUTE + 1}")
+        running = thalweg.instance("timed:app", "disk")
+        thalweg.wait_until("the input", lambda: thalweg.caught_up(name, f"{name}-in"))
+        thalweg.wait_until("the counts", lambda: counts() == {"all": [2]})
+        running.stop()
+        thalweg("send", "timed:app", f"{name}-in", stdin=str(MINUTE + 2))
+        thalweg("reset", "timed:app", "--yes", "--to", "latest", "--keep", "counts")
+        assert counts() == {"all": [2]}
+        thalweg.drain("timed:app", "disk")
         assert [row["value"] for row in thalweg.tail("timed:app", f"{name}-out")] == [MINUTE]

@@ -22,6 +22,10 @@ may be called off before its command has ever run, so these also keep a repeated
 {{- with .Values.reset.to }}
 - {{ printf "--to=%s" (include "thalweg.literal" .) | quote }}
 {{- end }}
+{{- range .Values.reset.keep }}
+{{- if not $.Values.reset.to }}{{ fail "reset.keep needs reset.to" }}{{ end }}
+- {{ printf "--keep=%s" (include "thalweg.literal" .) | quote }}
+{{- end }}
 {{- else }}
 - --slots={{ int .Values.rescale.slots }}
 {{- end }}

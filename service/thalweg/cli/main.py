@@ -21,6 +21,7 @@ COMMANDS: Final[dict[str, str]] = {
     "topics": "thalweg.cli.topics",
     "send": "thalweg.cli.send",
     "tail": "thalweg.cli.tail",
+    "store": "thalweg.cli.store",
     "describe": "thalweg.cli.describe",
     "status": "thalweg.cli.status",
     "check": "thalweg.cli.check",

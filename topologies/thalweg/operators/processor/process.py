@@ -196,8 +196,8 @@ class ProcessOperator(Operator):
         self._flush()
 
     def query(self, store: str, key: bytes) -> object:
-        state = next(state for state in self.states.values() if state.spec.store == store)
-        return state.snapshot(key, self.ctx.watermark)
+        state = next((state for state in self.states.values() if state.spec.store == store), None)
+        return super().query(store, key) if state is None else state.snapshot(key, self.ctx.watermark)
 
     def drop_entry(self, store: str, section: Section[Any], key: bytes) -> None:
         state = next((state for state in self.states.values() if state.spec.store == store), None)

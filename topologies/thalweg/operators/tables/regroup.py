@@ -70,9 +70,15 @@ class Regroup(Operator):
     def __init__(self, ctx: StepContext, spec: RegroupSpec) -> None:
         super().__init__(ctx)
         self._sent = ctx.store(spec.store, _MEMBERS)
-        self._fn = spec.fn
         self._encode_key, self._encode_value = checked_encoder(spec.key), checked_encoder(spec.moves.value)
         self._sends_keys = spec.moves.has_keys
+        self._spec, self._fn = spec, spec.fn
+
+    def query(self, store: str, key: bytes) -> object:
+        if (sent := self._sent.get(key)) is None:
+            return None
+        group, value_start = unpack_key(sent)
+        return {"group": self._spec.key.decode(group), "value": self._spec.moves.value.decode(sent[value_start:])}
 
     def process(self, batch: Batch, port: int) -> None:
         batch, placed = apply(self.ctx, self._place, batch, batch.values)

@@ -1,0 +1,1 @@
+"""Reads what an app has stored, from outside its workers."""
