@@ -30,6 +30,10 @@ def prices(starts, low, high):
     return [("ACME", window(start, start + 10, {"low": low, "high": high})) for start in starts]
 
 
+def verdict(card, payment, risk, rule=None):
+    return card, {"payment": payment, "risk": risk, "broken_rule": rule}
+
+
 EXAMPLES = {
     "shop": Example(
         [("clicks", "clicks.csv", "user")],
@@ -80,6 +84,19 @@ EXAMPLES = {
     "fire_alarm": Example(
         [("readings", "readings.csv", "room")],
         {"alarms": [("kitchen", {"celsius": 64.0, "smoke_at": "2024-03-01T09:18:00Z"})]},
+    ),
+    "card_fraud": Example(
+        [("card-payments", "card-payments.csv", "card")],
+        {
+            "approved": [
+                verdict("ann", "p1", 0.03),
+                verdict("ann", "p6", 0.03),
+                verdict("bob", "p2", 0.03),
+                verdict("cem", "p3", 0.13),
+            ],
+            "to-review": [verdict("cem", "p4", 0.6), verdict("ann", "p7", 1.0, "came late")],
+            "declined": [verdict("bob", "p5", 0.06, "two countries")],
+        },
     ),
     "unpaid_orders": Example(
         [("orders", "orders.json", "order"), ("payments", "payments.csv", "order")],

@@ -124,7 +124,7 @@ class FollowedApp:
         except (MissingTopicError, OutOfRangeError):
             self.close()
         except UnavailableError:
-            self._absent_since = None
+            self._absent_since, self._look_at = None, self._clock.elapsed() + _LOOK_EVERY
         except RejectedError as error:
             needs = f"following {self.name!r} needs the ACL Read on {self._partition.topic!r}"
             raise RejectedError(f"{error}; {needs}") from None

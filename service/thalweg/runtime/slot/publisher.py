@@ -82,6 +82,5 @@ class WatermarkPublisher:
             slot: [self._committed.get((sink, slot), NO_WATERMARK) for sink, width in widths.items() if slot < width]
             for slot in {slot for sink, slot in self._committed if sink in widths}
         }
-        ours = layout.topics[self.topic]
-        origin = ours.id if ours.has_id else layout.generation
+        origin = layout.generation or layout.topics[self.topic].id  # There is a generation where topics have no id.
         return Publication(origin, topic, layout.sizing.topic_set, max(widths.values()), watermarks, ends)
