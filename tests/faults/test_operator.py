@@ -4,7 +4,6 @@ import time
 from contextlib import closing
 
 from confluent_kafka import Consumer, TopicPartition
-from confluent_kafka.admin import AdminClient, NewPartitions
 
 
 def says(process, *words):
@@ -67,7 +66,7 @@ def move_offset(tally, offset):
         tool.commit(offsets=[TopicPartition(tally.topic("in"), 0, offset)], asynchronous=False)
 
 
-def test_a_moved_offset_and_a_widened_input_stop_the_app_with_the_remedy(tally):
+def test_a_moved_offset_stops_the_app_with_the_remedy(tally):
     tally.create(["in", "out"], 1)
     first = tally.run("tally", "a")
     tally.send("kkk")
@@ -76,14 +75,9 @@ def test_a_moved_offset_and_a_widened_input_stop_the_app_with_the_remedy(tally):
     move_offset(tally, 1)
     says(tally("run", tally.app("tally"), "--state-dir", "a", expect=1), "set to 1 from outside", "Move it back to 3")
     move_offset(tally, 3)
-    second = tally.run("tally", "a")
+    tally.run("tally", "a")
     tally.send("k")
     assert tally.results(4) == {"k": [1, 2, 3, 4]}
-
-    admin = AdminClient({"bootstrap.servers": tally.address})
-    admin.create_partitions([NewPartitions(tally.topic("in"), 2)])[tally.topic("in")].result()
-    says(second.wait(1), "went from 1 to 2 partitions", "thalweg reset")
-    says(tally("run", tally.app("tally"), expect=2), "went from 1 to 2 partitions")
 
 
 def test_an_input_that_is_created_again_stops_the_app(tally):

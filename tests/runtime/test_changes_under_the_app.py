@@ -32,7 +32,7 @@ def recreate(rig, topic):
 
 
 CHANGES = [
-    (lambda rig: rig.broker.add_partitions("in", 2), "'in' went from 1 to 2 partitions"),
+    (lambda rig: rig.broker.add_partitions("app.progress", 2), "'app.progress' went from 1 to 2 partitions"),
     (lambda rig: recreate(rig, "in"), "'in' was deleted and created again"),
     (lambda rig: recreate(rig, "app.total.changelog"), "'app.total.changelog' was deleted and created again"),
     (lambda rig: rig.broker.delete_topics(["app.progress"]), "'app.progress' was deleted"),

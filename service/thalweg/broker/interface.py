@@ -105,6 +105,11 @@ class Fetched:
         """The bytes in the records' keys, values and headers."""
         return size_of(self.records.keys, self.records.values, self.records.headers)
 
+    def part(self, start: int, stop: int) -> "Fetched":
+        part, old = slice(start, stop), self.records
+        records = Records(old.keys[part], old.values[part], old.timestamps[part], old.headers and old.headers[part])
+        return Fetched(self.partition, self.offsets[part], records)
+
 
 class Reader(Protocol):
     """A consumer of committed records from the partitions that it is given. It joins no group and never commits."""

@@ -89,6 +89,8 @@ def command(
             if not yes and (members := broker.members(plan.app)):
                 click.echo(f"{len(members)} instance(s) of the app are still running. Stop them before the reset.")
             grown = growth_of(broker, plan.app)
+            counts = {name: topic.partitions for name, topic in broker.topics(grown).items()}
+            uneven = [name for name, count in counts.items() if count % grown[name].topic.partitions]
             if kept:
                 topics, offsets = _keeping(connection, broker, plan, kept, offsets, settings, clock, yes=yes)
             else:
@@ -96,7 +98,7 @@ def command(
                 if yes and to is None:
                     forget(broker, plan, clock)
                 elif yes:
-                    seed(broker, begin_seeding(broker, plan, settings, clock), clock, offsets)
+                    seed(broker, begin_seeding(broker, plan, settings, clock, offsets), clock, offsets)
     click.echo(f"{'Deleted' if yes else 'Would delete'} the offsets of group {plan.app!r} and {len(topics)} topics:")
     for topic in topics:
         click.echo(f"  {topic}")
@@ -105,7 +107,7 @@ def command(
         click.echo(f"{'Kept' if yes else 'Would keep'} the stores {', '.join(stores)}.")
     for (topic, number), offset in sorted(offsets.items()):
         click.echo(f"{topic} partition {number} {'resumes' if yes else 'would resume'} at offset {offset}.")
-    for warning in warnings_for(plan, to, grown, kept):
+    for warning in warnings_for(plan, to, uneven, kept):
         click.echo(f"Warning: {warning}.")
     click.echo(
         "State directories are rebuilt at the next start." if yes else "Nothing was changed. Add --yes to do it."
@@ -140,13 +142,13 @@ def _keeping(
     return reset.doomed, reset.offsets
 
 
-def warnings_for(plan: Plan, to: Start | None, grown: Collection[str], kept: Collection[Step] = ()) -> Iterator[str]:
+def warnings_for(plan: Plan, to: Start | None, uneven: Collection[str], kept: Collection[Step] = ()) -> Iterator[str]:
     """Yields the reasons why the next run will not compute everything again, other than `to` itself."""
     for step, source in plan.sources.items():
         rereads = to == "earliest" or (source.start == "earliest" if to is None else plan.is_table_topic(step))
-        if rereads and source.topic in grown and keyed_steps(plan, step):
+        if rereads and source.topic in uneven and keyed_steps(plan, step):
             yield (
-                f"{source.topic!r} has gained partitions, so this code will refuse to read its older records. "
+                f"{source.topic!r} did not grow by a multiple, so this code will refuse to read its older records. "
                 + remedy_for_growth(plan, step)
             )
         elif not rereads and to is None:

@@ -101,9 +101,10 @@ class Driver:
         """
         if topic.name not in input_topics(self._plan):
             raise ValueError(f"the app does not read {topic.name!r}; it reads {input_topics(self._plan)}")
-        if partition is not None and not 0 <= partition < self._partitions:
-            raise ValueError(f"there is no partition {partition}; give Driver(partitions={partition + 1}) or more")
         self._worker()
+        count = self._broker.topics([topic.name])[topic.name].partitions
+        if partition is not None and not 0 <= partition < count:
+            raise ValueError(f"there is no partition {partition}; give Driver(partitions={partition + 1}) or more")
         keys, values = self._serdes(topic)
         key_data = None if key is None else keys.encode(key)
         records = Records(
@@ -113,9 +114,24 @@ class Driver:
             [dict(headers)] if headers else None,
         )
         if partition is None:
-            partition = 0 if key_data is None else partition_for(key_data, self._partitions)
+            partition = 0 if key_data is None else partition_for(key_data, count)
         self._producer.send(topic.name, records, partition)
         self._producer.flush()
+        if not self._in_batch:
+            self._settle()
+
+    def add_partitions(self, topic: Topic[K, V], *, to: int) -> None:
+        """Grows a topic that the app reads or writes to `to` partitions, while the app runs.
+
+        From then on, `send` places keys by the new count. If the app cannot stay exact, the call raises the reason.
+        """
+        if topic.name not in (known := [*input_topics(self._plan), *self._plan.outputs]):
+            raise ValueError(f"the app does not use {topic.name!r}; it uses {known}")
+        if not self._broker.topics([topic.name]):
+            self._worker()
+        if to <= (count := self._broker.topics([topic.name])[topic.name].partitions):
+            raise ValueError(f"{topic.name!r} has {count} partitions, and a topic can only grow; give more than that")
+        self._broker.add_partitions(topic.name, to)
         if not self._in_batch:
             self._settle()
 
@@ -267,7 +283,7 @@ class Driver:
             while (
                 worker.poll(may_wait=False)
                 or worker.poll(may_wait=False)
-                or len(worker.slots.running) < self._partitions
+                or len(worker.slots.running) < worker.layout.slots
             ):
                 pass
 

@@ -58,17 +58,14 @@ class KafkaReader:
         self._positions: dict[Partition, int] = {}
         self._out_of_range: set[Partition] = set()
         self._failure: BrokerError | None = None
-        self._known_topics: set[str] = set()
+        self._known_counts: dict[str, int] = {}
         self._topic_watch = TopicWatch(context)
 
     def assign(self, offsets: Mapping[Partition, int]) -> None:
         self.unassign(offsets)
-        for topic in {partition.topic for partition in offsets} - self._known_topics:
-            # Left to itself, librdkafka looks for a new topic's leaders at its next scan, up to a second away.
-            if self._context.health.down_since is None:
-                with suppress(KafkaException):
-                    self._consumer.list_topics(topic, 1.0)
-            self._known_topics.add(topic)
+        for topic, number in sorted(offsets, reverse=True):
+            if number >= self._known_counts.get(topic, 0):
+                self._known_counts[topic] = max(number + 1, self._look_up(topic))
         self._positions.update(offsets)
         if offsets:
             with self._context.translating("assign partitions"):
@@ -130,6 +127,16 @@ class KafkaReader:
         self._positions.clear()
         with suppress(KafkaException):
             returns_within(CLOSE_SECONDS, self._consumer.close)
+
+    def _look_up(self, topic: str) -> int:
+        """Finds a topic's leaders now, and returns its partition count, or 0 if there is no answer.
+
+        Left to itself, librdkafka would take up to a second for a new topic, and five minutes for a new partition.
+        """
+        if self._context.health.down_since is None:
+            with suppress(KafkaException):
+                return len(self._consumer.list_topics(topic, 1.0).topics[topic].partitions)
+        return 0
 
     def _active(self, partitions: Collection[Partition]) -> list[Partition]:
         return [p for p in dict.fromkeys(partitions) if p in self._positions]

@@ -10,7 +10,7 @@ from thalweg.core.errors import FormatError
 from thalweg.runtime.deployment.sizing import Sizing
 from thalweg.runtime.deployment.topics import TopicNames, manifest_topic
 from thalweg.runtime.formats.envelope import Envelope
-from thalweg.runtime.formats.topic_io import append, read_range
+from thalweg.runtime.formats.topic_io import Offsets, append, read_range
 
 StepSettings: TypeAlias = dict[str, int | str | bool | None]
 Phase: TypeAlias = Literal["open", "closing", "sealed", "rewriting"]
@@ -46,7 +46,12 @@ class Growth(msgspec.Struct):
     topic: TopicInfo
     """The topic as it was before."""
     ends: list[int]
-    """Where its old partitions ended at the reset. No later record was placed by the old count."""
+    """Where its partitions ended at the reset. No later record was placed by the old count."""
+
+    def is_read_from(self, firsts: Offsets) -> bool:
+        """Whether reading from these offsets may meet a record that the old count placed."""
+        ends = dict(enumerate(self.ends))
+        return any(first < ends.get(partition.number, 0) for partition, first in firsts.items())
 
 
 class Manifest(msgspec.Struct):
@@ -74,6 +79,10 @@ class Manifest(msgspec.Struct):
     """The sources whose keys the deployed code needs in Java's partitions."""
     generation: str = ""
     """Stands in for topic ids on a cluster that has none. It is drawn at the first start after each reset."""
+    trusted: dict[str, int] = {}
+    """For each source whose keys the user has vouched for with --accept-change, the partitions that it then had."""
+    global_inputs: dict[str, TopicInfo] = {}
+    """The topics of the global tables, as they were at the last start."""
     sizing: Sizing | None = None
     """Read it with `recorded_sizing`, since release 0.1.0 drops this field."""
 

@@ -10,7 +10,7 @@ from thalweg.core.errors import FormatError
 from thalweg.core.time import NO_TIME
 from thalweg.core.watermarks import Watermark, WatermarkStatus
 from thalweg.operators.plan import Plan
-from thalweg.runtime.deployment.growth import grown_inputs
+from thalweg.runtime.deployment.growth import SWITCHING_TIME, grown_inputs
 from thalweg.runtime.deployment.manifest import Growth, Manifest, read_manifest, set_phase, write_manifest
 from thalweg.runtime.deployment.startup import prepare
 from thalweg.runtime.deployment.topics import Layout, TopicNames, manifest_topic, watermarks_topic
@@ -61,10 +61,15 @@ def forget(broker: Broker, plan: Plan, clock: Clock) -> None:
         broker.delete_topics([manifest])
 
 
-def begin_seeding(broker: Broker, plan: Plan, settings: Settings, clock: Clock) -> Layout:
-    """Forgets the app and lays it out afresh. It cannot start until `seed` has finished."""
+def begin_seeding(
+    broker: Broker, plan: Plan, settings: Settings, clock: Clock, offsets: Mapping[Partition, int] | None = None
+) -> Layout:
+    """Forgets the app and lays it out afresh. It cannot start until `seed` has finished.
+
+    With the `offsets` that it will start from, the layout allows for older records of sources that have grown.
+    """
     forget(broker, plan, clock)
-    return prepare(broker, plan, settings, clock, "rewriting")
+    return prepare(broker, plan, settings, clock, "rewriting", offsets)
 
 
 def seed(
@@ -87,11 +92,12 @@ def seed(
         writer.flush()
     steps = {name: StepProgress(time, WatermarkStatus.ACTIVE, NO_TIME) for name, time in (closed or {}).items()}
     inputs: dict[int, dict[str, InputProgress]] = {slot: {} for slot in range(layout.slots)}
-    widths = {source.topic: layout.widths[step] for step, source in layout.plan.sources.items()}
     for partition, offset in offsets.items():
-        slot = partition.number % widths[partition.topic]
+        slot = layout.slot_reading(partition)
         watermark = Watermark((watermarks or {}).get(partition, NO_TIME), WatermarkStatus.ACTIVE)
-        inputs[slot][input_key(partition, slot)] = InputProgress(offset, watermarks={partition.number: watermark})
+        new_until = 0 if slot == partition.number else clock.now() + SWITCHING_TIME
+        at = InputProgress(offset, watermarks={partition.number: watermark}, new_until=new_until)
+        inputs[slot][input_key(partition, slot)] = at
     topic, now = layout.names.progress, clock.now()
     append(broker, {Partition(topic, slot): Progress(inputs[slot], steps).record(now) for slot in inputs})
     set_phase(broker, layout.plan.app, "open", clock.now())

@@ -1,6 +1,7 @@
 """How many slots an app has, and how many of them read each input. Once recorded, only a rescale changes either."""
 
 from collections.abc import Mapping
+from math import gcd
 
 import msgspec
 
@@ -39,27 +40,40 @@ def partitioned_alike(plan: Plan) -> dict[Step, list[Step]]:
     return groups
 
 
-def size_plan(plan: Plan, topics: Mapping[str, TopicInfo], recorded: Sizing | None = None) -> Sizing:
-    """Gives a width to each input that has none in `recorded`. It refuses inputs that cannot be joined."""
+def counts_between(first: int, last: int) -> list[int]:
+    """Returns the partition counts that a topic may have had, if it has grown from `first` to `last` by multiples."""
+    return [count for count in range(first, last + 1, first) if last % count == 0]
+
+
+def size_plan(
+    plan: Plan,
+    topics: Mapping[str, TopicInfo],
+    recorded: Sizing | None = None,
+    former_counts: Mapping[Step, int] | None = None,
+) -> Sizing:
+    """Gives a width to each input that has none in `recorded`. It refuses inputs that cannot be joined.
+
+    A source in `former_counts` is to be read by no more slots than keep the keys of that many partitions together.
+    """
     counts = {step: topics[source.topic].partitions for step, source in plan.sources.items()}
-    recorded = recorded or Sizing(max(counts.values()), {})
-    widths = dict(recorded.widths)
+    slots, widths = (recorded.slots, dict(recorded.widths)) if recorded else (max(counts.values()), {})
     for group in partitioned_alike(plan).values():
         known = {step: widths[input_name(step)] for step in group if input_name(step) in widths}
         new = {step: counts[step] for step in group if step in counts and step not in known}
+        formers = [former for step, former in (former_counts or {}).items() if step in new]
         if known:
             width = min(known.values())
         elif not new:
-            width = recorded.slots
-        elif keyed_steps(plan, group[0]):
+            width = slots
+        elif formers or keyed_steps(plan, group[0]):
             # A shuffle takes the width of a topic that it is joined with, which makes group_by the remedy below.
-            width = max(each for each in range(1, recorded.slots + 1) if min(new.values()) % each == 0)
+            width = max(each for each in counts_between(1, gcd(min(new.values()), *formers)) if each <= slots)
         else:
-            width = min(recorded.slots, *new.values())
+            width = min(slots, *new.values())
         if len(set(known.values())) > 1 or (len(group) > 1 and any(count % width for count in new.values())):
             raise _cannot_meet(known, new)
         widths.update(dict.fromkeys(map(input_name, group), width))
-    return msgspec.structs.replace(recorded, widths=widths)
+    return msgspec.structs.replace(recorded, widths=widths) if recorded else Sizing(max(widths.values()), widths)
 
 
 def _cannot_meet(widths: Mapping[Step, int], counts: Mapping[Step, int]) -> RefusedError:

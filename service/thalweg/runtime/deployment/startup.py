@@ -1,7 +1,7 @@
 """Checks the cluster and creates the app's topics, once, before a worker joins its group."""
 
 import logging
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import Final, NamedTuple
 from uuid import uuid4
@@ -11,16 +11,18 @@ import msgspec
 from thalweg.broker.errors import MissingTopicError, RejectedError, UnavailableError
 from thalweg.broker.interface import Broker, NewTopic, Partition, TopicInfo
 from thalweg.broker.limits import TopicLimits
+from thalweg.broker.partitioner import Partitioner
 from thalweg.core.clock import Clock
 from thalweg.core.errors import RefusedError
 from thalweg.operators.plan import Plan
 from thalweg.runtime.deployment.added_settings import added_settings, setting_problems
-from thalweg.runtime.deployment.growth import survey
+from thalweg.runtime.deployment.growth import refuse_uneven_global_tables, review_growth
 from thalweg.runtime.deployment.key_spelling import sample_keys
 from thalweg.runtime.deployment.manifest import Manifest, Phase, read_manifest, recorded_sizing, write_manifest
 from thalweg.runtime.deployment.placement import review_stored_keys
 from thalweg.runtime.deployment.requests import note_start
 from thalweg.runtime.deployment.sizing import Sizing, size_plan
+from thalweg.runtime.deployment.survey import Survey, refuse_lost_deletions
 from thalweg.runtime.deployment.topic_changes import DOUBT, MISSING_PATIENCE, TopicGoneError, first_change
 from thalweg.runtime.deployment.topic_settings import configured, create_as_allowed, unsafe_setting
 from thalweg.runtime.deployment.topics import (
@@ -36,6 +38,7 @@ from thalweg.runtime.deployment.topics import (
     tombstone_life,
 )
 from thalweg.runtime.deployment.upgrade import design_of, problems, upgraded
+from thalweg.runtime.formats.topic_io import Offsets
 from thalweg.runtime.settings import Settings
 
 log = logging.getLogger("thalweg")
@@ -52,6 +55,9 @@ class Review(NamedTuple):
     sizing: Sizing
     internal: list[NewTopic]
     existing: Collection[str]
+    theirs: dict[str, TopicInfo]
+    """The user's topics, with the partitions that were reviewed. Any that they gain later are a worker's to notice."""
+    partitioners: dict[str, Sequence[Partitioner]]
 
 
 def users_topics(broker: Broker, plan: Plan) -> dict[str, TopicInfo]:
@@ -72,17 +78,27 @@ def users_topics(broker: Broker, plan: Plan) -> dict[str, TopicInfo]:
     return topics
 
 
-def review(broker: Broker, plan: Plan, settings: Settings, *, thorough: bool = False, seeding: bool = False) -> Review:
+def review(
+    broker: Broker,
+    plan: Plan,
+    settings: Settings,
+    *,
+    thorough: bool = False,
+    seeding: bool = False,
+    firsts: Offsets | None = None,
+) -> Review:
     """Refuses a start that would go wrong. It writes nothing.
 
-    A `thorough` review reads changelogs of any size. One for `seeding` comes before the app's offsets are known.
+    A `thorough` review reads changelogs of any size. One for `seeding` comes before the app's offsets are stored,
+    and allows for sources that have grown only if it is given those offsets as `firsts`.
     """
     theirs = users_topics(broker, plan)
     stored = read_manifest(broker, plan.app)
     deployed = stored or Manifest()
     _refuse_phase(plan.app, deployed.phase, settings.drain)
     manifest = _taken_over(broker, plan, deployed, settings.accepted_changes)
-    sizing = size_plan(plan, theirs, recorded_sizing(stored, plan.app))
+    recorded, survey = recorded_sizing(stored, plan.app), Survey(broker, plan, theirs, deployed, firsts)
+    sizing = size_plan(plan, theirs, recorded, {} if seeding and firsts is None else survey.former_counts(recorded))
     internal, names = internal_topics(plan, sizing, settings.replication), TopicNames(plan.app, sizing.topic_set)
     durable = [*(source.topic for source in plan.sources.values()), *(topic.name for topic in internal)]
     found, known = broker.topics(durable), deployed.inputs | deployed.internal
@@ -93,31 +109,56 @@ def review(broker: Broker, plan: Plan, settings: Settings, *, thorough: bool = F
     if stored is None and names.progress in found:
         _refuse_state_without_manifest(broker, names, found[names.progress].partitions)
     _refuse_other_counts(internal, found)
-    if not seeding:
-        layout = Layout(plan, {topic.name: TopicInfo("", topic.partitions) for topic in internal} | theirs, sizing)
-        placed = review_stored_keys(broker, layout, deployed.placed, thorough=thorough)
-        watched = survey(broker, plan, theirs, deployed, settings.accepted_changes)
-        manifest = msgspec.structs.replace(manifest, placed=placed, watched=watched)
-    return Review(stored, manifest, sizing, internal, found.keys())
+    if seeding:
+        return Review(stored, manifest, sizing, internal, found.keys(), theirs, {})
+    layout, accepted = Layout(plan, theirs, sizing), settings.accepted_changes
+    refuse_uneven_global_tables(plan, deployed.global_inputs, theirs, accepted)
+    counts = {source.topic: theirs[source.topic].partitions for source in plan.sources.values()}
+    trusted = {name: count for name, count in counts.items() if name in accepted or deployed.trusted.get(name) == count}
+    partitioners = review_growth(broker, layout, trusted)
+    placed = review_stored_keys(broker, layout, deployed.placed, thorough=thorough)
+    manifest = msgspec.structs.replace(
+        manifest, placed=placed, watched=survey.watched(sizing, accepted), trusted=trusted
+    )
+    return Review(stored, manifest, sizing, internal, found.keys(), theirs, partitioners)
 
 
-def prepare(broker: Broker, plan: Plan, settings: Settings, clock: Clock, first_phase: Phase = "open") -> Layout:
+def prepare(
+    broker: Broker,
+    plan: Plan,
+    settings: Settings,
+    clock: Clock,
+    first_phase: Phase = "open",
+    firsts: Offsets | None = None,
+) -> Layout:
     """Reviews the start, then creates the internal topics and brings the manifest up to date."""
-    stored, manifest, sizing, internal, existing = review(broker, plan, settings, seeding=first_phase == "rewriting")
+    seeding = first_phase == "rewriting"
+    stored, manifest, sizing, internal, existing, theirs, partitioners = review(
+        broker, plan, settings, seeding=seeding, firsts=firsts
+    )
     dead_letters, given = new_dead_letter_topics(plan, settings.replication), settings.topic_config
     wanted = [topic for topic in (*internal, *dead_letters) if not stored or topic.name not in existing]
     create_as_allowed(broker, [configured(topic, given) for topic in wanted], given)
-    if stored is None and read_manifest(broker, plan.app) is not None:
+    if not (stored and stored.inputs) and read_manifest(broker, plan.app) != stored:
         # A broker was wrong to say that there is none, or another instance was first.
-        return prepare(broker, plan, settings, clock, first_phase)
-    topics = broker.topics([*input_topics(plan), *plan.outputs, *(topic.name for topic in (*internal, *dead_letters))])
-    if lost := sorted({*input_topics(plan), *plan.outputs, *(topic.name for topic in internal)} - topics.keys()):
+        return prepare(broker, plan, settings, clock, first_phase, firsts)
+    topics = theirs | broker.topics([topic.name for topic in (*internal, *dead_letters)])
+    if lost := sorted({topic.name for topic in internal} - topics.keys()):
         raise UnavailableError(f"a broker no longer lists the topic {lost[0]!r}")
     tombstone_retention = _check_configs(broker, internal, given)
+    tombstone_lives = _tombstone_lives(broker, plan)
+    if not seeding:
+        # A table that was loaded before its topic grew is not loaded again.
+        loaded = (name for name, was in manifest.inputs.items() if name in theirs and was != theirs[name])
+        surveyed = {*(stored.watched if stored else ()), *loaded, *settings.accepted_changes}
+        refuse_lost_deletions(
+            broker, Layout(plan, topics, sizing, tombstone_lives=tombstone_lives), surveyed, clock.now()
+        )
     manifest = msgspec.structs.replace(
         manifest,
         inputs=_with_inputs(manifest.inputs, plan, topics),
         sizing=sizing,
+        global_inputs={table.source.topic: topics[table.source.topic] for table in plan.global_sources},
         internal=manifest.internal | {topic.name: topics[topic.name] for topic in internal},
         phase=manifest.phase if manifest.inputs else first_phase,
     )
@@ -140,9 +181,11 @@ def prepare(broker: Broker, plan: Plan, settings: Settings, clock: Clock, first_
         tombstone_retention,
         manifest.phase == "closing",
         limits,
-        tombstone_lives=_tombstone_lives(broker, plan),
+        tombstone_lives=tombstone_lives,
         watched=manifest.watched,
         generation=manifest.generation,
+        partitioners=partitioners,
+        first_counts={name: topic.partitions for name, topic in manifest.inputs.items()},
         key_samples=sample_keys(broker, plan, topics),
     )
 

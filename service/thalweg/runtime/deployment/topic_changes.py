@@ -9,9 +9,7 @@ from thalweg.broker.interface import Broker, Partition, TopicInfo, partitions_in
 from thalweg.core.clock import Clock
 from thalweg.core.errors import RefusedError, ThalwegError
 from thalweg.operators.plan import Plan
-from thalweg.runtime.deployment.growth import GROWN_GLOBAL, remedy_for_growth
 from thalweg.runtime.deployment.manifest import read_manifest
-from thalweg.runtime.deployment.sizing import keyed_steps
 from thalweg.runtime.deployment.topics import Layout, dead_letter_topics, input_topics
 
 log = logging.getLogger("thalweg")
@@ -33,6 +31,8 @@ class TopicGuard:
     """Checks that the topics of a running app are still the ones that it started with."""
 
     def __init__(self, broker: Broker, layout: Layout, clock: Clock, patience: float) -> None:
+        self.grown: dict[str, TopicInfo] = {}
+        """The user's topics that have been seen to have more partitions than the layout says."""
         self._broker = broker
         self._layout = layout
         self._clock = clock
@@ -55,12 +55,18 @@ class TopicGuard:
         read = {name: was for name, was in layout.topics.items() if name not in self._written | doubted}
         if change := first_change(layout.plan, read, found):
             raise ThalwegError(change)
+        self.note_sizes({name: found[name] for name in (*self._written, *input_topics(layout.plan)) if name in found})
         if doubted:
             if not earlier:
                 log.warning(DOUBT, min(doubted), self._patience)
             raise UnavailableError(f"a broker says that the topic {min(doubted)!r} does not exist")
         if without_ids := {name: was for name, was in read.items() if not was.has_id}:
             self._verify_ends(without_ids, timeout)
+
+    def note_sizes(self, found: Mapping[str, TopicInfo]) -> None:
+        for name, now in found.items():
+            if now.may_be(was := self._layout.topics[name]) and now.partitions > was.partitions:
+                self.grown[name] = TopicInfo(was.id, now.partitions)
 
     def verify_generation(self) -> None:
         """Raises if the app has been reset under this worker, on a cluster where no topic id would show that."""
@@ -96,12 +102,9 @@ def first_change(plan: Plan, before: Mapping[str, TopicInfo], after: Mapping[str
             return f"the topic {name!r} was deleted, and the app's state depends on it. {first}{remedy}"
         if not now.may_be(was):
             return f"the topic {name!r} was deleted and created again, so its saved offsets mean nothing. {remedy}"
-        if now.partitions != was.partitions:
-            if name in global_topics:
-                return f"the topic {name!r} went from {was.partitions} to {now.partitions} partitions. {GROWN_GLOBAL}"
-            for step, source in plan.sources.items():
-                if source.topic == name and keyed_steps(plan, step):
-                    remedy = "A reset alone would leave them apart. " + remedy_for_growth(plan, step)
+        # A broker may not have heard of new partitions yet, so fewer prove nothing if the id is the same.
+        may_differ = name in input_topics(plan) and (now.partitions > was.partitions or now.has_id)
+        if now.partitions != was.partitions and not may_differ:
             return (
                 f"the topic {name!r} went from {was.partitions} to {now.partitions} partitions, so keys no longer "
                 f"arrive where their state is. {remedy}"

@@ -7,13 +7,13 @@ from typing import Final
 
 from thalweg.broker.interface import NewTopic, Partition, TopicInfo
 from thalweg.broker.limits import TopicLimits
-from thalweg.broker.partitioner import partition_for
+from thalweg.broker.partitioner import Partitioner, partition_for
 from thalweg.core.codec import Registry
 from thalweg.core.policies import DeadLetter
 from thalweg.core.time import HOUR
 from thalweg.operators.plan import Plan, Source, Step
 from thalweg.runtime.deployment.key_spelling import KeySpelling
-from thalweg.runtime.deployment.sizing import Sizing, input_name, partitioned_alike
+from thalweg.runtime.deployment.sizing import Sizing, counts_between, input_name, partitioned_alike
 
 TOMBSTONE_RETENTION: Final = 24 * HOUR
 FOR_EVER: Final = 2**62
@@ -130,8 +130,8 @@ class Layout:
     """A plan with the topics that it has on this cluster, from which follows what each slot reads and writes."""
 
     plan: Plan
-    topics: Mapping[str, TopicInfo]
-    """Every topic that the app reads or writes, as it was at the start."""
+    topics: dict[str, TopicInfo]
+    """Every topic that the app reads or writes. A worker updates one that has grown, while it runs no slot."""
     sizing: Sizing
     retention: Mapping[str, int] = field(default_factory=dict)
     """The retention in milliseconds of each output topic that deletes by a record's own timestamp."""
@@ -148,6 +148,10 @@ class Layout:
     """See `sample_keys`."""
     generation: str = ""
     """See `Manifest.generation`."""
+    partitioners: dict[str, Sequence[Partitioner]] = field(default_factory=dict)
+    """For each source that steps read by key from more partitions than slots, those that its producers may be using."""
+    first_counts: Mapping[str, int] = field(default_factory=dict)
+    """The partitions that each source had when the app first read it."""
 
     def identity(self, topic: str) -> str:
         """Returns what a disk records of a topic that it follows, which differs after a reset or a rescale."""
@@ -184,6 +188,16 @@ class Layout:
         """Returns the partitions that a slot reads, each with its source or shuffle, and a topic's in rising order."""
         steps = (step for step in self.plan.steps if step in self.alike and slot < self.widths[step])
         return {partition: step for step in steps for partition in self.partitions(step)[slot :: self.widths[step]]}
+
+    def slot_reading(self, partition: Partition) -> int:
+        """Returns the slot of a partition of a source or of an internal topic."""
+        return partition.number % self.sizing.widths.get(f"topic {partition.topic}", self.slots)
+
+    def older_partitions(self, step: Step, partition: Partition) -> list[Partition]:
+        """Returns the other partitions of its slot that a partition's keys may have had before the topic grew."""
+        counts = counts_between(self.widths[step], len(self.partitions(step)))
+        numbers = {partition.number % count for count in counts} - {partition.number}
+        return [Partition(partition.topic, number) for number in sorted(numbers)]
 
     def changelogs(self, slot: int) -> dict[str, Partition]:
         stores = (name for name, (step, _) in self.plan.stores.items() if slot < self.widths[step])

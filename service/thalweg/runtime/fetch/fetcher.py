@@ -1,6 +1,6 @@
 """Brings records to the inputs of a worker's slots, and decides which partitions are read at all."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Final
 
 from thalweg.broker.interface import Broker, Partition
@@ -8,6 +8,7 @@ from thalweg.core.clock import Clock
 from thalweg.operators.operator import BATCH_BYTES, BATCH_ROWS
 from thalweg.operators.plan import Plan, Step
 from thalweg.runtime.fetch.fairness import FetchFairness
+from thalweg.runtime.fetch.fences import Fences
 from thalweg.runtime.formats.reading import ReadSizer
 from thalweg.runtime.slot.inputs import Input, SourceInput
 
@@ -27,8 +28,7 @@ class Fetcher:
     def __init__(self, broker: Broker, plan: Plan, clock: Clock, buffer_bytes: int) -> None:
         self.inputs: dict[Partition, Input] = {}
         self.caught_up = True
-        self.stopped: set[Step] = set()
-        """The sources of which nothing more is fetched, for a clean stop."""
+        self._stopped: Collection[Step] = ()
         self._reader = broker.reader(buffer_bytes)
         self._sizer = ReadSizer(self._reader, BATCH_ROWS, max(buffer_bytes // 2, BATCH_BYTES))
         self._clock = clock
@@ -38,14 +38,16 @@ class Fetcher:
         self._slow: set[Partition] = set()
         self._ahead: set[Partition] = set()
         self._fairness = FetchFairness()
+        self._fences = Fences(broker, clock, self.inputs)
         self._delivered: set[Partition] = set()
         self._fetched_at = self._aligned_at = clock.elapsed()
         self._lowest: dict[frozenset[Step], int] = {}
         meetings = {frozenset(plan.time_sources[step]) for step in plan.steps if step.stores}
         self._meetings = [sources for sources in meetings if not any(sources < others for others in meetings)]
 
-    def add(self, inputs: Iterable[Input]) -> None:
+    def add(self, inputs: Collection[Input]) -> None:
         self.inputs.update({input_.partition: input_ for input_ in inputs})
+        self._fences.add(inputs)
 
     def remove(self, inputs: Iterable[Input]) -> None:
         gone = {input_.partition for input_ in inputs}
@@ -54,18 +56,31 @@ class Fetcher:
         for partitions in (self._assigned, self._slow, self._ahead, self._delivered):
             partitions -= gone
         self._fairness.forget(gone)
+        self._fences.forget(gone)
         for partition in gone:
             self._busy_since.pop(partition, None)
             del self.inputs[partition]
 
+    def stop_only(self, sources: Collection[Step]) -> None:
+        """Fetches nothing more of these sources, for a clean stop. Any that an earlier call named go on."""
+        self._stopped = sources
+
     def fetch(self, wait: float) -> bool:
-        """Delivers new records to their inputs, waiting up to `wait` seconds for some. Returns whether any came."""
+        """Delivers new records to their inputs, waiting up to `wait` seconds for some. Returns whether any came.
+
+        Records that had to wait for their keys' older ones count as having come when they no longer do.
+        """
+        opened = self._fences.advance()
+        return self._fetch(wait) or opened
+
+    def _fetch(self, wait: float) -> bool:
         now = self._clock.elapsed()
-        busy = [input_ for input_ in self.inputs.values() if input_.pending]
-        self._note_slow(busy, now)
+        self._note_slow(pending := [input_ for input_ in self.inputs.values() if input_.pending], now)
+        busy = [input_ for input_ in pending if not input_.is_fenced]
         if now - self._aligned_at >= _ALIGN_EVERY:
             self._align()
-            waiting = (partition for partition in self._assigned if self.lag(self.inputs[partition]))
+            assigned = map(self.inputs.__getitem__, self._assigned)
+            waiting = (input_.partition for input_ in assigned if self.lag(input_) and not input_.is_fenced)
             self._fairness.review(set() if self.caught_up else set(waiting), self._delivered, now)
             self._aligned_at, self._delivered = now, set()
         self._pause_and_resume()
@@ -124,12 +139,15 @@ class Fetcher:
         self._busy_since = {input_.partition: self._busy_since.get(input_.partition, now) for input_ in busy}
         self._slow &= self._busy_since.keys()
         for input_ in busy:
-            if input_.partition not in self._slow and now - self._busy_since[input_.partition] > _SLOW_AFTER:
-                self._slow.add(input_.partition)
-                input_.trim(self._buffer_bytes // len(self.inputs))
+            if input_.partition not in self._slow:
+                share = self._buffer_bytes // len(self.inputs)
+                overfull = input_.is_fenced and input_.pending_bytes() > share
+                if overfull or now - self._busy_since[input_.partition] > _SLOW_AFTER:
+                    self._slow.add(input_.partition)
+                    input_.trim(share)
 
     def _pause_and_resume(self) -> None:
-        wanted = {each.partition for each in self.inputs.values() if not (each.held or each.step in self.stopped)}
+        wanted = {each.partition for each in self.inputs.values() if not (each.held or each.step in self._stopped)}
         wanted -= self._slow | self._ahead | self._fairness.yielding
         if paused := self._assigned - wanted:
             self._reader.unassign(paused)
@@ -147,6 +165,7 @@ class Fetcher:
             input_
             for partition, input_ in self.inputs.items()
             if isinstance(input_, SourceInput)
+            and not input_.is_fenced  # It would have the very partitions paused that it waits for.
             and (partition in paused or (partition in self._delivered and (self.lag(input_) or 0) > BATCH_ROWS))
         ]
         self._ahead = set()

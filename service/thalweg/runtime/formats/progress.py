@@ -25,6 +25,11 @@ class InputProgress(msgspec.Struct, frozen=True, omit_defaults=True, rename={"wa
     """For a table's topic, the Kafka timestamp of the last record read. No unread tombstone was written before then."""
     origins: dict[str, str] = {}
     """For a source that follows other apps, the `Publication.origin` of each. It shows when one has been reset."""
+    new_until: int = 0
+    """For a partition that its topic has gained, the time until which producers may still use its keys' older ones.
+
+    It becomes 0 once all that those held by then has been read.
+    """
 
 
 class StepProgress(msgspec.Struct, frozen=True, rename={"status": "flow"}):

@@ -1,5 +1,6 @@
 """Reads logs up to a known end, and appends a few records, outside the worker's inputs and transactions."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import closing
 from typing import Final, TypeAlias, TypeVar
@@ -98,6 +99,27 @@ def read_range(broker: Broker, starts: Offsets, ends: Offsets) -> Iterator[Fetch
     """Yields the committed records from `starts` up to at least `ends`, waiting for them as need be."""
     with closing(LogReader(broker)) as logs:
         yield from logs.blocking(logs.read(starts, ends))
+
+
+def read_lowest_first(
+    broker: Broker, logs: LogReader, positions: dict[Partition, int], *, stable: bool
+) -> Reading[Fetched]:
+    """Yields the records from `positions` to the present ends, which then become the positions.
+
+    Each key's records come in order even if its topic's partition count has been multiplied, however often. That moves
+    a key to a partition whose number is more than twice as high, so partitions are read by the length of their number.
+    """
+    groups: dict[int, list[Partition]] = {}
+    for partition in sorted(positions, key=lambda partition: -partition.number):
+        groups.setdefault(partition.number.bit_length(), []).append(partition)
+    # From the highest down, so that all that was written before a record that is read, is read too.
+    for ends in reversed([broker.end_offsets(group, stable=stable) for group in groups.values()]):
+        for fetched in logs.read({partition: positions[partition] for partition in ends}, ends):
+            if fetched is None or fetched.offsets[-1] < ends[fetched.partition]:
+                yield fetched
+            elif count := bisect_left(fetched.offsets, ends[fetched.partition]):
+                yield fetched.part(0, count)
+        positions.update({partition: max(end, positions[partition]) for partition, end in ends.items()})
 
 
 def append(broker: Broker, records: Mapping[Partition, Records]) -> None:

@@ -51,6 +51,7 @@ class StoreAudit:
     def deletions(self, stores: Stores, progress: Progress, bounds: LogBounds) -> Generator[None, None, None]:
         """Raises if a table holds a row whose tombstone Kafka removed before the slot had read it."""
         layout = self._layout
+        doubted = {}
         for partition, step in layout.inputs(self._slot).items():
             saved, life = progress.inputs[input_key(partition, self._slot)], layout.tombstone_lives.get(partition.topic)
             if life is None or step not in layout.plan.sources or not 0 < saved.offset < bounds.ends[partition]:
@@ -58,8 +59,10 @@ class StoreAudit:
             # Half the tombstones' life, so that they also outlast the catching up.
             overdue = self._services.clock.now() - saved.written_at >= life // 2
             if overdue and (yield from self._has_gap(partition, saved, bounds)):
-                for table in layout.plan.tables_of(step):
-                    yield from self._check_rows(stores, step, table, partition, bounds)
+                doubted[step] = partition
+        for step, partition in doubted.items():
+            for table in layout.plan.tables_of(step):
+                yield from self._check_rows(stores, step, table, partition, bounds)
 
     def _check_keys(self, stores: Stores, rule: PlacementRule) -> Generator[None, None, None]:
         for store, sections in rule.stores.items():
@@ -110,7 +113,8 @@ class StoreAudit:
     ) -> Generator[None, None, None]:
         codec = self._layout.plan.sources[source].key
         on_topic = codec.on_topic(SerdeContext(partition.topic, "key", self._services.registry))
-        for fetched in self._logs.read({partition: bounds.starts[partition]}, bounds.ends):
+        starts = {each: bounds.starts[each] for each, step in self._layout.inputs(self._slot).items() if step is source}
+        for fetched in self._logs.read(starts, bounds.ends):
             if fetched is None:
                 yield
                 continue
@@ -137,5 +141,8 @@ class StoreAudit:
         if bounds.starts[partition] and not self._layout.tombstone_lives[partition.topic]:
             # The topic's settings are unknown, and it may only have deleted the rows for their age.
             log.warning("%s. If the topic is not compacted, no row was deleted", found)
+        elif self._layout.first_counts.get(partition.topic, self._slot + 1) <= self._slot:
+            # A rescale has brought it rows that were last written to another slot's partition.
+            log.warning("%s. If they were last written before the topic grew, they were not deleted", found)
         else:
             raise ThalwegError(found)

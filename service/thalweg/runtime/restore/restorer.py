@@ -6,7 +6,7 @@ from operator import attrgetter
 from typing import Final
 
 from thalweg.broker.errors import OutOfRangeError, UnavailableError
-from thalweg.broker.interface import Broker
+from thalweg.broker.interface import Broker, Partition
 from thalweg.core.errors import ThalwegError
 from thalweg.runtime.formats.topic_io import LogReader
 from thalweg.runtime.restore.bounds import LogBounds
@@ -44,7 +44,9 @@ class Restorer:
         self.restores[number] = SlotRestore(number, self._services, self._logs, is_retry=is_retry)
 
     def cancel(self, number: int) -> None:
-        self._logs.cancel([partition for partition in self._logs.positions if partition.number == number])
+        self._logs.cancel(
+            [partition for partition in self._logs.positions if self._services.layout.slot_reading(partition) == number]
+        )
         self.restores.pop(number, None)
 
     def advance(self, wait: float) -> tuple[list[tuple[SlotRestore, Restored]], bool]:
@@ -54,7 +56,7 @@ class Restorer:
         try:
             self._logs.fetch(0.0 if begun else wait)
         except OutOfRangeError as error:
-            self._restart(error.partition)
+            self._restart(self._services.layout.slot_reading(Partition(error.topic, error.partition)))
         audited = False
         for restore in list(self.restores.values()):
             if self._clock.elapsed() - began > _TIME_SLICE:

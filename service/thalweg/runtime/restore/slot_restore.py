@@ -5,6 +5,8 @@ from collections.abc import Generator
 from msgspec.structs import replace
 
 from thalweg.broker.interface import Partition
+from thalweg.core.watermarks import NO_WATERMARK, Watermark, WatermarkStatus
+from thalweg.runtime.deployment.growth import SWITCHING_TIME
 from thalweg.runtime.formats.progress import InputProgress, Progress, input_key, last_progress
 from thalweg.runtime.formats.topic_io import LogReader
 from thalweg.runtime.restore.audit import StoreAudit
@@ -29,6 +31,7 @@ class SlotRestore:
         """How many requests for its bounds have timed out."""
         self.ask_at = 0.0
         self._layout = services.layout
+        self._clock = services.clock
         self._logs = logs
         self._steps: Generator[None, None, Restored] | None = None
 
@@ -68,9 +71,21 @@ class SlotRestore:
 
     def _with_every_input(self, progress: Progress, bounds: LogBounds) -> Progress:
         """Checks the saved offset of each input, and gives a new input its first."""
-        sources, inputs = self._layout.plan.sources, dict(progress.inputs)
-        for partition, step in self._layout.inputs(self.number).items():
+        layout, inputs = self._layout, dict(progress.inputs)
+        for partition, step in layout.inputs(self.number).items():
             bounds.check(partition, inputs.get(key := input_key(partition, self.number)))
-            first = bounds.ends if step in sources and sources[step].start == "latest" else bounds.starts
-            inputs.setdefault(key, InputProgress(first[partition]))
+            if key in inputs:
+                continue
+            first = InputProgress(bounds.starts[partition])
+            if partition.topic in progress.inputs:
+                # The topic has gained it since the last commit, so none of it may be missing.
+                bounds.check(partition, first := InputProgress(0))
+            elif step in layout.plan.sources and layout.plan.sources[step].start == "latest":
+                first = InputProgress(bounds.ends[partition])
+            if older := layout.older_partitions(step, partition):
+                # Its keys were in the newest of those, so time stands for them where it stood there.
+                watermark = inputs[input_key(older[-1], self.number)].watermarks.get(older[-1].number, NO_WATERMARK)
+                watermarks = {partition.number: Watermark(watermark.time, WatermarkStatus.ACTIVE)}
+                first = replace(first, watermarks=watermarks, new_until=self._clock.now() + SWITCHING_TIME)
+            inputs[key] = first
         return replace(progress, inputs=inputs)

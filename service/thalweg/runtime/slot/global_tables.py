@@ -4,17 +4,18 @@ import hashlib
 import logging
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, Final
 
 import msgspec
 
 from thalweg.broker.errors import OutOfRangeError
-from thalweg.broker.interface import Broker, Fetched, Partition
+from thalweg.broker.interface import Broker, Fetched, Partition, partitions_in
 from thalweg.core.clock import Clock
 from thalweg.core.codec import Registry
 from thalweg.operators.plan import GlobalSource
+from thalweg.runtime.deployment.growth import SWITCHING_TIME
 from thalweg.runtime.deployment.topics import FOR_EVER, Layout
-from thalweg.runtime.formats.topic_io import LogReader, Offsets, Reading
+from thalweg.runtime.formats.topic_io import LogReader, Offsets, Reading, read_lowest_first
 from thalweg.runtime.metrics import WorkerMetrics
 from thalweg.runtime.slot.decoding import Decoder, raw_batch
 from thalweg.runtime.slot.error_handler import ErrorHandler
@@ -24,6 +25,9 @@ from thalweg.state.store import KeyValueStore
 from thalweg.state.stores import ChangelogPosition, Stores
 
 log = logging.getLogger("thalweg")
+
+_SHORT_ROUND: Final = 1.0
+_LONGEST_REST: Final = 0.1
 
 
 class GlobalTables:
@@ -42,6 +46,9 @@ class GlobalTables:
     ) -> None:
         self._broker = broker
         self._disks = disks
+        self._topics = layout.topics
+        self._switching_until = 0
+        """The time until which producers may still be moving keys to new partitions."""
         self._tombstone_lives = layout.tombstone_lives
         self._overdue: dict[Partition, int] = {}
         """The partitions that may have lost a tombstone unread, each with the offset that must come next if not."""
@@ -50,7 +57,7 @@ class GlobalTables:
         self._metrics = metrics
         self._buffer_bytes = buffer_bytes
         self._tables = {table.source.topic: _Replica(table, layout, registry) for table in layout.plan.global_sources}
-        self._following: tuple[LogReader, Reading[Fetched], Offsets] | None = None
+        self._following: tuple[LogReader, Reading[Fetched]] | None = None
         self.loaded = not self._tables
         """Whether all have been read as far as they reached at the start. No slot works before that."""
 
@@ -67,20 +74,17 @@ class GlobalTables:
         """Applies what is new, and returns whether there was anything."""
         if not self._tables:
             return False
-        logs, reading, ends = self._following or self._open()
+        was_loaded, (logs, reading) = self.loaded, self._following or self._open()
         try:
             logs.fetch(0 if self.loaded else wait)
         except OutOfRangeError as error:
             raise DiskDamagedError(str(error), self._tables[error.topic].disk_name) from None
-        worked = self._apply_fetched(reading)
-        if not self.loaded and all(logs.positions[partition] >= end for partition, end in ends.items()):
-            for partition, expected in self._overdue.items():
-                if expected < ends[partition]:
-                    raise self._missed_deletions(partition)
-            self._overdue.clear()
-            log.info("loaded the global tables")
-            self.loaded = worked = True
-        return worked
+        return self._apply_fetched(reading) or self.loaded != was_loaded
+
+    def note_growth(self) -> None:
+        """Takes up the partitions that the layout has gained."""
+        self._switching_until = self._clock.now() + SWITCHING_TIME
+        self.close()
 
     def close(self) -> None:
         """Closes the tables. The next `follow` opens them again, from their disks."""
@@ -90,13 +94,13 @@ class GlobalTables:
             self._disks.close(table.disk_name)
         self._following, self.loaded, self._overdue = None, not self._tables, {}
 
-    def _open(self) -> tuple[LogReader, Reading[Fetched], Offsets]:
-        partitions = [partition for table in self._tables.values() for partition in table.partitions]
+    def _open(self) -> tuple[LogReader, Reading[Fetched]]:
+        partitions = partitions_in({name: self._topics[name] for name in self._tables})
         starts, ends = self._broker.start_offsets(partitions), self._broker.end_offsets(partitions, stable=True)
-        for table in self._tables.values():
+        for name, table in self._tables.items():
             try:
                 stores = table.open(self._disks)
-                for partition in table.partitions:
+                for partition in (partition for partition in partitions if partition.topic == name):
                     held, now = range(starts[partition], ends[partition]), self._clock.now()
                     position = stores.resume(str(partition.number), table.identity, held, FOR_EVER, now)
                     life = self._tombstone_lives.get(partition.topic, FOR_EVER)
@@ -107,9 +111,34 @@ class GlobalTables:
             except DiskDamagedError as error:
                 raise DiskDamagedError(str(error), table.disk_name) from None
         logs = LogReader(self._broker, self._buffer_bytes)
-        self._following = logs, (reading := logs.read(starts, None)), ends
+        self._following = logs, (reading := self._read(logs, starts))
         self._apply_fetched(reading)  # Nothing is fetched yet, so this only assigns the partitions.
         return self._following
+
+    def _read(self, logs: LogReader, positions: dict[Partition, int]) -> Reading[Fetched]:
+        """Yields all records for ever. They come in rounds while a key may have unread rows in two partitions."""
+        while True:
+            began = self._clock.elapsed()
+            switching = self._clock.now() < self._switching_until
+            yield from read_lowest_first(self._broker, logs, positions, stable=not switching)
+            if not self.loaded:
+                self._note_loaded(positions)
+            took = self._clock.elapsed() - began
+            # What was written during a long round is a backlog too.
+            if not switching and took < _SHORT_ROUND:
+                break
+            yield None
+            while self._clock.elapsed() < began + took + min(20 * took, _LONGEST_REST):
+                yield None
+        yield from logs.read(positions, None)
+
+    def _note_loaded(self, ends: Offsets) -> None:
+        for partition, expected in self._overdue.items():
+            if expected < ends[partition]:
+                raise self._missed_deletions(partition)
+        self._overdue.clear()
+        log.info("loaded the global tables")
+        self.loaded = True
 
     def _missed_deletions(self, partition: Partition) -> DiskDamagedError:
         reason = f"it has been away for so long that {partition.topic!r} may have dropped tombstones unread"
@@ -158,11 +187,10 @@ class _Replica:
     rows: KeyValueStore[Any]
 
     def __init__(self, table: GlobalSource, layout: Layout, registry: Registry | None) -> None:
-        source, topic = table.source, layout.topics[table.source.topic]
+        source = table.source
         self.name = table.name
         self.disk_name = f"global-{table.name}"
         self.step = table.step
-        self.partitions = [Partition(source.topic, number) for number in range(topic.partitions)]
         # Rows have no event time, so no timestamp can make one bad.
         self.decoder = Decoder(replace(source, processing_time=True), registry)
         # Rows are kept as this code's type, so another type has to read the topic afresh.

@@ -1,12 +1,13 @@
 """A slot's inputs: a partition of a source topic or of a repartition topic, and how far it has been handled."""
 
 from abc import ABC, abstractmethod
+from bisect import bisect_left
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from thalweg.broker.interface import Fetched, Partition, Records
+from thalweg.broker.interface import Fetched, Partition
 from thalweg.core.batch import Batch
 from thalweg.core.clock import elapsed_millis
 from thalweg.core.errors import ThalwegError
@@ -52,6 +53,8 @@ class Input(ABC):
         self.halt: ThalwegError | None = None
         """Why the next record cannot be handled. All before it were, and can be committed."""
         self.pending: deque[Fetched] = deque()
+        self.limit: int | None = None
+        """The offset from which records must wait, because their keys' older records may be unread. See `Fences`."""
         self._waits_for_tables = self._ended = False
         self._cursor = 0
         self._services = services
@@ -64,7 +67,12 @@ class Input(ABC):
     @property
     def is_ready(self) -> bool:
         """Whether `take` may be called."""
-        return bool(self.pending) and self.halt is None
+        return bool(self.pending) and self.halt is None and not self.is_fenced
+
+    @property
+    def is_fenced(self) -> bool:
+        """Whether its next record has come, and waits for `limit` to be raised."""
+        return self.limit is not None and bool(self.pending) and self.pending[0].offsets[self._cursor] >= self.limit
 
     def wait_for_tables(self, waits: bool) -> None:
         self._waits_for_tables = waits
@@ -89,10 +97,8 @@ class Input(ABC):
 
     def trim(self, room: int) -> None:
         """Keeps only the next few records, of about `room` bytes. The rest will be fetched again."""
-        first, start = self.pending[0], self._cursor
-        part, old = slice(start, start + self._fitting(self.kept_when_paused, room)), first.records
-        records = Records(old.keys[part], old.values[part], old.timestamps[part], old.headers and old.headers[part])
-        self.pending, self._cursor = deque([Fetched(first.partition, first.offsets[part], records)]), 0
+        kept = self.pending[0].part(self._cursor, self._cursor + self._fitting(self.kept_when_paused, room))
+        self.pending, self._cursor = deque([kept]), 0
 
     def deliver(self, fetched: Fetched) -> None:
         self.pending.append(fetched)
@@ -141,10 +147,17 @@ class SourceInput(Input):
         self._decoder = Decoder(self.source, services.registry)
         self._placement = PlacementCheck(step, partition, services)
         self._written_at, self._is_table = saved.written_at, bool(services.layout.plan.tables_of(step))
+        self.new_until = saved.new_until
+        self.older = services.layout.older_partitions(step, partition) if saved.new_until else []
+        """The partitions from which keys may still be moving here."""
+        self.limit = self.offset if self.older else None
 
     def deliver(self, fetched: Fetched) -> None:
         super().deliver(fetched)
         self.mark_active()
+
+    def allow_up_to(self, limit: int | None) -> None:
+        self.limit = limit
 
     def mark_active(self) -> None:
         """Starts the time of silence again."""
@@ -173,10 +186,13 @@ class SourceInput(Input):
 
     def progress(self) -> InputProgress:
         watermarks = {self.partition.number: Watermark(self.watermark, self.status)}
-        return InputProgress(self.offset, watermarks=watermarks, written_at=self._written_at)
+        new_until = 0 if self.limit is None else self.new_until
+        return InputProgress(self.offset, watermarks=watermarks, written_at=self._written_at, new_until=new_until)
 
     def take(self, limit: int) -> InputBatch:
         fetched, services = self.pending[0], self._services
+        if self.limit is not None:
+            limit = min(limit, bisect_left(fetched.offsets, self.limit) - self._cursor)
         raw = raw_batch(fetched, self._cursor, self._cursor + self._fitting(limit, BATCH_BYTES))
         now, handled = services.clock.now(), len(raw)
 

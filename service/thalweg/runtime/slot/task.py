@@ -48,8 +48,7 @@ class Task:
         self.steps = steps
         self.touched = False
         """Whether it has handled anything since it last joined a checkpoint."""
-        self.follows_clock = True
-        """Whether the clock moves watermarks and fires timers. For a clean stop, it must cause no more work."""
+        self._follows_clock = True
         self._services = services
         concurrency = max((step.concurrency for step in steps if step.longest_wait is not None), default=0)
         self._staged: list[Callable[[], None]] | None = [] if concurrency else None
@@ -117,7 +116,7 @@ class Task:
         if self.awaits_commit or self._cancelled:
             return False
         bootstrapped = self.bootstrap.update()
-        due = self.dataflow.next_processing_time() if self.follows_clock else None
+        due = self.dataflow.next_processing_time() if self._follows_clock else None
         if worked := self.busy or (due is not None and due <= self._services.clock.now()):
             self._touch()
             self._start(self._process)
@@ -125,11 +124,15 @@ class Task:
 
     def tick(self) -> None:
         """Lets the clock move the watermarks that follow it."""
-        if self.follows_clock and not (self.is_mid_batch or self.awaits_commit or self._cancelled):
+        if self._follows_clock and not (self.is_mid_batch or self.awaits_commit or self._cancelled):
             for source in self.sources:
                 if source.source.processing_time:
                     source.advance(self._services.clock.now())
             self._start(self._propagate)
+
+    def ignore_clock(self) -> None:
+        """Keeps the clock from moving watermarks and firing timers from now on, so that the work can run out."""
+        self._follows_clock = False
 
     def before_commit(self) -> None:
         """Has the steps emit what they send once a commit. If that needs async calls, it misses this commit."""
@@ -182,7 +185,7 @@ class Task:
         for input_ in self.inputs:
             if input_.is_ready and not dataflow.propagating:
                 self._process_batch(input_)
-        if self.follows_clock and not dataflow.propagating:
+        if self._follows_clock and not dataflow.propagating:
             self._emit(dataflow.on_processing_time)
 
     def _propagate(self) -> None:

@@ -35,7 +35,8 @@ class CleanStop:
         if partitions := [partition for step in whole for partition in layout.partitions(step)]:
             self._source_ends |= worker.broker.end_offsets(partitions, stable=True)
         read = {partition.topic for partition in self._source_ends}
-        worker.fetcher.stopped = self._unread = {step for step, each in plan.sources.items() if each.topic not in read}
+        self._unread = {step for step, source in plan.sources.items() if source.topic not in read}
+        worker.fetcher.stop_only(self._unread)
         worker.drain(inputs_ended=False)
         self._shuffled = [partition for step in plan.shuffles for partition in layout.partitions(step)]
         self._shuffled_ends: Offsets = {}
@@ -47,10 +48,10 @@ class CleanStop:
         if not self._solitude.runs_every_slot():
             return False
         for task in (tasks := worker.slots.tasks()):
-            task.follows_clock = False
+            task.ignore_clock()
         # Asked each time, because an abort takes the slots back.
         paused = self._has_reached(self._source_ends) and all(task.bootstrap.is_done for task in tasks)
-        worker.fetcher.stopped = set(worker.layout.plan.sources) if paused else self._unread
+        worker.fetcher.stop_only(worker.layout.plan.sources if paused else self._unread)
         if not (paused and self._is_at_rest() and worker.commit(finishing=not self._drifts)):
             return False
         # What that commit has sent to the repartition topics is read next, until a commit sends nothing.

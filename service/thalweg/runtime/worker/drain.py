@@ -50,8 +50,8 @@ class Drain:
         self._worker = worker
         layout = worker.layout
         refuse_loops(layout.plan)
-        partitions = [partition for step in layout.plan.sources for partition in layout.partitions(step)]
-        self._ends = worker.broker.end_offsets(partitions, stable=True)
+        self._ends: dict[Partition, int] = {}
+        self._note_ends()
         self._starts: dict[Partition, int] = {}
         self._closing = layout.closing
         self._solitude = Solitude(worker, "a drain")
@@ -61,7 +61,7 @@ class Drain:
         """Returns how many source offsets have been read, and how many there are in all."""
         read = 0
         for slot in self._worker.slots.running.values():
-            for source in slot.sources:
+            for source in (source for source in slot.sources if source.partition in self._ends):
                 start = self._starts.setdefault(source.partition, min(source.offset, self._ends[source.partition]))
                 read += min(source.offset, self._ends[source.partition]) - start
         return read, sum(self._ends[partition] - start for partition, start in self._starts.items())
@@ -72,6 +72,7 @@ class Drain:
         if not self._solitude.runs_every_slot():
             return False
         if not self._closing:
+            self._note_ends()
             read = all(source.offset >= self._ends[source.partition] for slot in slots for source in slot.sources)
             # Sealed only once every record is committed, so that a bad one leaves the app as it was.
             if read and worker.commit():
@@ -85,6 +86,13 @@ class Drain:
         set_phase(worker.broker, app, "sealed", worker.clock.now())
         self._sum_up()
         return True
+
+    def _note_ends(self) -> None:
+        """Asks at the start, and again if an input has gained partitions."""
+        layout = self._worker.layout
+        partitions = [partition for step in layout.plan.sources for partition in layout.partitions(step)]
+        if len(partitions) > len(self._ends):
+            self._ends = self._worker.broker.end_offsets(partitions, stable=True)
 
     def _sum_up(self) -> None:
         worker = self._worker

@@ -42,6 +42,7 @@ from thalweg.runtime.slot.outbox import Outbox
 from thalweg.runtime.slot.output_limits import OutputLimits
 from thalweg.runtime.slot.publisher import WatermarkPublisher
 from thalweg.runtime.slot.services import Services, Tuning
+from thalweg.runtime.worker.growth_watch import GrowthWatch, TopicGrewError
 from thalweg.runtime.worker.health import BatchAbandonedError, Health
 from thalweg.runtime.worker.housekeeping import Housekeeping
 from thalweg.runtime.worker.query_queue import NotHereError, QueryQueue
@@ -63,6 +64,7 @@ _RECOVERABLE: Final = (
     DiskDamagedError,
     # A zombie meets this when the new owner purges. Whether input was really lost is for the restore to judge.
     OutOfRangeError,
+    TopicGrewError,
 )
 _LONGEST_WAIT: Final = 0.05
 _TICK_EVERY: Final = 0.1
@@ -143,6 +145,7 @@ class Worker:
         self.cache = Cache(self._stores, tuning.cache_bytes or budget.cache, opened.kept.values())
         self._schedule = CommitSchedule(services, self.slots.running, self.fetcher, self.cache, self.queries)
         self._checkpointer = Checkpointer(services, self.slots.running, self.fetcher, self._committer, self._schedule)
+        self._growth = GrowthWatch(broker, services)
         self._idleness = IdlenessDetector(broker, clock)
         self._housekeeping = Housekeeping(broker, disks, guard, clock.elapsed())
 
@@ -189,6 +192,7 @@ class Worker:
         if self.health.is_backing_off():
             self.clock.sleep(wait)
             return False
+        self._growth.check()
         self._committer.connect()
         if self._is_async and not self._open_event_loop(wait):
             return False
@@ -302,6 +306,7 @@ class Worker:
 
     def _commit(self, *, finishing: bool = False) -> bool:
         """Returns whether there was anything to commit."""
+        self._growth.check_before_commit()
         queries, finishing = len(self.queries), finishing or self._inputs_ended or self.stopping
         if committed := self._checkpointer.commit(self._member, finishing=finishing, even_if_empty=queries > 0):
             self.health.note_commit()
@@ -322,6 +327,14 @@ class Worker:
     # Failures
 
     def _recover(self, error: Exception) -> None:
+        if isinstance(error, TopicGrewError):
+            self._abort()
+            self._committer.close()  # The next producer knows of the new partitions.
+            try:
+                self._growth.take_up()
+                return
+            except _RECOVERABLE as failure:
+                error = failure
         self._schedule.note_failure()
         self._abort()
         if isinstance(error, DiskDamagedError):

@@ -13,6 +13,7 @@ from thalweg.broker.interface import Partition
 from thalweg.core.errors import ThalwegError
 from thalweg.operators.operator import MAIN
 from thalweg.operators.plan import Plan, Step
+from thalweg.runtime.deployment.sizing import keyed_steps
 from thalweg.runtime.deployment.topics import Layout, TopicNames
 from thalweg.runtime.formats.progress import Progress
 from thalweg.runtime.losses import losses_among
@@ -187,11 +188,12 @@ def _problems(facts: Facts, owner_of: Mapping[int, str], waiting: Sequence[Waiti
             yield "No instance is running."
         elif orphans := [str(slot) for slot in range(facts.layout.slots) if slot not in owner_of]:
             yield f"Slots with no owner: {', '.join(orphans)}. That is usual for the few seconds of a rebalance."
-        for source in facts.layout.plan.sources.values():
-            if (count := facts.layout.topics[source.topic].partitions) > facts.layout.slots:
+        for step, source in facts.layout.plan.sources.items():
+            count, width = facts.layout.topics[source.topic].partitions, facts.layout.widths[step]
+            if count % width and keyed_steps(facts.layout.plan, step) and not (facts.owners or facts.reports):
                 yield (
-                    f"The topic {source.topic!r} has grown to {count} partitions, and the app reads only "
-                    f"{facts.layout.slots}. `thalweg check` says what it needs before it can start again."
+                    f"The topic {source.topic!r} has grown to {count} partitions, which is not a multiple of {width}. "
+                    "`thalweg check` says what the app needs before it can start again."
                 )
     for report in facts.reports:
         yield from (f"Worker {report.name}: {trouble}" for trouble in report.troubles)

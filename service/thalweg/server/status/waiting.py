@@ -58,7 +58,7 @@ def partition_statuses(
     for stage_input in (*layout.plan.sources, *layout.plan.shuffles):
         is_source = stage_input in layout.plan.sources
         for partition in layout.partitions(stage_input):
-            held, slot = bounds.get(partition), partition.number % layout.widths[stage_input]
+            held, slot = bounds.get(partition), layout.slot_reading(partition)
             committed = progress.get(slot, Progress())
             saved = committed.inputs.get(input_key(partition, slot)) or InputProgress(0 if held is None else held.start)
             watermarks = list(saved.watermarks.values()) or [NO_WATERMARK]

@@ -1,0 +1,148 @@
+"""A random chain of steps gives the answer of an unbroken run, whatever happens to the app's size on the way.
+
+A change is a class in `CHANGES`. It is made from the random generator, the plan and the partition counts so far, which
+it may alter. It has `keeps` and `moved`, which say what becomes of the records after it, and `apply`.
+"""
+
+import random
+from collections import Counter, defaultdict
+from dataclasses import replace
+
+import pytest
+
+from tests.support import harness
+from tests.windows.test_chains import LATE, LINKS, OUT, Chain, windowing
+from thalweg.broker.partitioner import partition_for
+from thalweg.dsl import Topic, Topology
+from thalweg.dsl.topology import plan_of
+from thalweg.testing import Driver
+
+TOTALS = Topic("totals", key=str, value=int)
+
+
+class Change:
+    """Something that happens to an app between two records. The records before it may still be unread."""
+
+    def __init__(self, rng, plan, counts):
+        self.rng, self.plan = rng, plan
+
+    def keeps(self, before, after):
+        """Returns those of the records `after` it that both runs get."""
+        return after
+
+    def moved(self, record):
+        """Returns a later record as its producer now sends it."""
+        return record
+
+    def apply(self, driver):
+        raise NotImplementedError
+
+
+class Growth(Change):
+    """Some inputs' partition counts are multiplied, under the running app or while it is down."""
+
+    def __init__(self, rng, plan, counts):
+        super().__init__(rng, plan, counts)
+        names = rng.sample(sorted(counts), rng.randint(1, len(counts)))
+        self.counts = {name: counts[name] * rng.choice([2, 2, 3]) for name in names}
+        counts.update(self.counts)
+
+    def keeps(self, before, after):
+        """Leaves out the records whose fate depends on their partition, as it does for any app.
+
+        Those are the ones that are behind its watermark, and the ones whose order is decided by its number.
+        """
+        lead = {source.topic: source.out_of_order for source in self.plan.sources.values()}
+        highest, keys_at, kept = defaultdict(int), defaultdict(set), []
+        for index, record in enumerate([*before, *after]):
+            name, time = record.topic.name, record.time
+            if index >= len(before):
+                behind = time < highest[name, record.partition] - lead.get(name, 0)
+                if name in self.counts and (behind or keys_at[name, time] - {record.key}):
+                    continue
+                kept.append(record)
+            keys_at[name, time].add(record.key)
+            if record.value is not None:
+                highest[name, record.partition] = max(highest[name, record.partition], time)
+        return kept
+
+    def moved(self, record):
+        if record.key is None or record.topic.name not in self.counts:
+            return record
+        return replace(record, partition=partition_for(record.key.encode(), self.counts[record.topic.name]))
+
+    def apply(self, driver):
+        if self.rng.random() < 0.3:
+            driver._crash()
+        for name, count in self.counts.items():
+            driver.add_partitions(Topic(name, key=str, value=int), to=count)
+
+
+CHANGES = [Growth]
+
+
+def random_chain(rng, links):
+    chain = Chain(Topology("app"), rng, rng.randint(1, 3), [], [])
+    stream, rows = chain.source()
+    for link in [*links, windowing]:
+        stream, rows = link(chain, stream, rows)
+    stream.to(OUT)
+    stream.sum(int, name="totals").to(TOTALS)
+    return chain
+
+
+def send(driver, records):
+    for record in records:
+        driver.send(record.topic, record.key, record.value, timestamp=record.time, partition=record.partition)
+
+
+def answer(driver):
+    driver.finish()
+    rows = [Counter((r.key, r.value, r.timestamp) for r in driver.read_records(topic)) for topic in (OUT, LATE)]
+    return *rows, dict(driver.read(TOTALS))
+
+
+def check(rng, links, kinds):
+    """Runs the chain with one change of each of these kinds, in this order, and then with none."""
+    chain = random_chain(rng, links)
+    plan, ahead, sent = plan_of(chain.app), harness.interleaved(rng, chain.sent), []
+    counts, changes = {record.topic.name: chain.partitions for record in ahead}, []
+
+    def as_sent(records):
+        for change in changes:
+            records = list(map(change.moved, records))
+        return records
+
+    with harness.TroubledDriver(chain.app, rng, partitions=chain.partitions) as driver:
+        for kind in kinds:
+            cut = rng.randint(0, len(ahead) * 2 // 3)
+            read = rng.choice([cut, rng.randint(0, cut)])
+            list(driver.feed(as_sent(ahead[:read])))
+            change, sent = kind(rng, plan, counts), sent + ahead[:cut]
+            backlog, ahead = as_sent(ahead[read:cut]), change.keeps(sent, ahead[cut:])
+            changes.append(change)
+            with driver.batch():
+                send(driver, backlog)
+                change.apply(driver)
+                # These lie in the topics together with the backlog.
+                soon = rng.randint(0, len(ahead) // 2)
+                send(driver, as_sent(ahead[:soon]))
+                sent, ahead = sent + ahead[:soon], ahead[soon:]
+        list(driver.feed(as_sent(ahead)))
+        found = answer(driver)
+    with Driver(chain.app, partitions=chain.partitions) as unbroken:
+        with unbroken.batch():
+            send(unbroken, sent + ahead)
+        assert found == answer(unbroken)
+
+
+@pytest.mark.parametrize("seed", harness.seeds(quick=3, slow=20))
+def test_a_random_chain_with_random_changes(seed):
+    rng = random.Random(seed)
+    check(rng, rng.choices(LINKS, k=rng.randint(1, 3)), rng.choices(CHANGES, k=rng.randint(1, 3)))
+
+
+@pytest.mark.parametrize("link", dict.fromkeys(LINKS))
+@pytest.mark.parametrize("kind", CHANGES)
+def test_each_link_with_each_change(link, kind):
+    check(random.Random(f"{link.__name__} {kind.__name__}"), [link], [kind])
