@@ -1,6 +1,7 @@
 """Foreign-key joins among other steps: loading, draining, failures, upgrades and rows with many subscribers."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -11,6 +12,9 @@ from thalweg.dsl import DeadLetter, Skip, Topic, Topology
 from thalweg.dsl import milliseconds as ms
 from thalweg.operators.operator import BATCH_BYTES
 from thalweg.operators.tables.subscriptions import LARGEST_SIDE
+from thalweg.runtime.slot.outbox import Outbox
+from thalweg.runtime.slot.slot import Slot
+from thalweg.runtime.worker.clean_stop import CleanStop
 from thalweg.runtime.worker.drain import Drain
 from thalweg.testing import Driver
 
@@ -111,8 +115,6 @@ def test_a_drain_waits_for_the_last_subscriber():
 
 
 def test_the_answers_about_a_large_row_leave_in_small_batches(monkeypatch):
-    from thalweg.runtime.slot.outbox import Outbox
-
     sizes, shuffle = [], Outbox.shuffle
     monkeypatch.setattr(
         Outbox, "shuffle", lambda *given: (sizes.append(sum(map(len, given[2].values))), shuffle(*given))
@@ -266,3 +268,50 @@ def test_a_stored_row_that_does_not_decode_is_named_and_can_be_dropped():
     rig.start(app=build(Picky(refused=1)), drop_unreadable=frozenset(["joined"]))
     rig.run(3)
     assert rig.totals() == {"a": 11, "b": 22}
+
+
+def test_a_clean_stop_waits_for_the_last_subscriber():
+    rig = with_subscribers(5000)
+    worker = rig.start()
+    rig.run(3)
+    rig.send("hot", 2, topic="right")
+    rig.send("new", 10, topic="left")
+    while not (cursors(rig) and cursors(rig)[-1]):
+        worker.poll(may_wait=False)
+        worker.commit()
+    rig.stop(worker)
+    stop = CleanStop(worker := rig.start())
+    while not stop.advance():
+        rig.clock.advance(100)
+        worker.poll(may_wait=False)
+    assert rig.totals() == {**dict.fromkeys(map(str, range(5000)), 2), "new": 12}
+
+
+@pytest.mark.parametrize(
+    ("lost", "undone"), [(("a", 2, "left"), ("a", 1, "left")), (("1", 500, "right"), ("1", 100, "right"))]
+)
+def test_without_transactions_a_change_that_was_sent_but_not_committed_is_undone(lost, undone, monkeypatch):
+    """The replay merges the change with the one that undoes it, and so finds the row as the store has it."""
+
+    def send(key, value, topic):
+        rig.send(key, value, topic=topic)
+
+    rig = Rig(joining()[0], topics=TOPICS, guarantee="at-least-once")
+    for record in ("1", 100, "right"), ("2", 200, "right"), ("a", 1, "left"):
+        send(*record)
+    worker = rig.start()
+    rig.run(3)
+    send(*lost)
+    with monkeypatch.context() as patch:
+        cut = Slot.checkpoint
+        patch.setattr(Slot, "checkpoint", lambda slot: replace(cut(slot), changes={}, progress=slot.committed.progress))
+        rig.run(3)
+        assert rig.totals()["a"] != 101
+        worker.close(commit=False)
+    send(*undone)
+    rig.start()
+    rig.run(3)
+    assert rig.totals() == {"a": 101}
+    send("1", 300, "right")
+    rig.run(3)
+    assert rig.totals() == {"a": 301}

@@ -1,4 +1,4 @@
-"""Tables with deletions, a join of two tables, two regroups, and a stream that meets a table and a global table."""
+"""Tables with deletions, joins by key and by foreign key, regroups, and a stream that meets two kinds of table."""
 
 from collections import Counter
 
@@ -9,7 +9,7 @@ from thalweg.dsl import Topic, Topology
 LANDS = ("dk", "no", "se")
 
 SALES = Topic("sales", key=str, value=Event)
-HOMES, BIRTHS = (Topic(name, key=str, value=str) for name in ("homes", "births"))
+HOMES, BIRTHS, RULERS, RULED = (Topic(name, key=str, value=str) for name in ("homes", "births", "rulers", "ruled"))
 PRICES, TAXES = (Topic(name, key=str, value=int) for name in ("prices", "taxes"))
 HOMES_OUT, BUYERS, BILLS = (Topic(name, key=str, value=str) for name in ("homes-out", "buyers", "bills"))
 LIVING, BORN = (Topic(name, key=str, value=int) for name in ("living", "born"))
@@ -18,6 +18,7 @@ app = Topology("tables")
 homes = app.table(HOMES, name="homes")
 homes.to(HOMES_OUT)
 homes.group_by(str, key=str, name="by-home").count(name="living").to(LIVING)
+homes.join_on(app.table(RULERS, name="rulers"), str, lambda home, ruler: f"{home} {ruler}", name="ruled").to(RULED)
 app.table(BIRTHS, name="births").group_by(str, key=str, name="by-birth").count(name="born").to(BORN)
 sales = app.stream(SALES)
 sales.count(name="bought").join(homes, lambda count, home: f"{count} {home}").to(BUYERS)
@@ -28,8 +29,8 @@ sales.left_join(app.table(PRICES, name="prices"), lambda sale, price: (sale.numb
 
 class Tables(Scenario):
     app = app
-    inputs = (SALES, HOMES, BIRTHS, PRICES, TAXES)
-    outputs = (HOMES_OUT, LIVING, BORN, BUYERS, BILLS)
+    inputs = (SALES, HOMES, BIRTHS, PRICES, TAXES, RULERS)
+    outputs = (HOMES_OUT, LIVING, BORN, BUYERS, BILLS, RULED)
 
     def preloaded(self):
         """A stream meets a table as it stands, so the rows that it reads are settled before the start."""
@@ -42,7 +43,9 @@ class Tables(Scenario):
 
     def next_record(self):
         rng = self.rng
-        topic = rng.choice([SALES, SALES, SALES, HOMES, HOMES, HOMES, BIRTHS, BIRTHS, PRICES, TAXES])
+        topic = rng.choice([SALES, SALES, SALES, HOMES, HOMES, HOMES, BIRTHS, BIRTHS, PRICES, TAXES, RULERS, RULERS])
+        if topic is RULERS:
+            return RULERS, rng.choice(LANDS), rng.choice([None, "king", "queen", "queen"])
         if topic is SALES:
             return self.event(SALES)
         if topic is HOMES:
@@ -59,7 +62,13 @@ class Tables(Scenario):
         buyers += [(key, None) for key in "abcde"]
         buyers += [(key, f"{bought[key]} {home}") for key, home in present(homes).items() if bought[key]]
         bills = [(key, f"{(sale.number, prices.get(key))} {taxes.get(LANDS[sale.number % 3])}") for key, sale in sales]
+        rulers = self.sent_to(RULERS)
+        ruled = [(key, f"{home} {ruler}") for key, home in homes for land, ruler in rulers if land == home and ruler]
+        ruled += [(key, None) for key in "abcde"]
+        in_office = present(rulers)
+        ruled += [(key, f"{home} {in_office[home]}") for key, home in present(homes).items() if home in in_office]
         return {
+            "ruled": Changes(ruled),
             "homes-out": Changes(homes),
             "living": Totals(dict(Counter(present(homes).values())), {home for _, home in homes}),
             "born": Counts(list(Counter(land for _, land in self.sent_to(BIRTHS)).items())),

@@ -68,6 +68,8 @@ class StepContext(Rejecting, Protocol):
     registry: Registry | None
     values_are_read: bool
     """False if this step feeds a shuffle after which rows are only counted."""
+    exactly_once: bool
+    """False if a crash can leave more or less emitted than the committed state says."""
 
     @property
     def watermark(self) -> int:

@@ -47,6 +47,7 @@ class StepRunner:
         )
         self.output_watermark = NO_WATERMARK
         self.registry = dataflow.services.registry
+        self.exactly_once = dataflow.services.settings.guarantee == "exactly-once"
         self.values_are_read = not any(reader in plan.only_counted for _, reader in plan.downstream(step))
         self._step = step
         self._dataflow = dataflow

@@ -7,6 +7,9 @@ An answer names the key that it speaks of, and is dropped unless the row still r
 needed to tell a stale one: the answers about one key come in order, and every subscription gets one. A row that goes
 from A to B and back may take an answer to its first subscription, but that has a row which A really had, no older than
 any that it has seen, and the answer to its last subscription follows.
+
+Without transactions, the stores cannot show what was sent before a crash. So then no message or result is left out for
+being needless, and a key's next change repairs whatever a crash has lost or left behind.
 """
 
 from collections.abc import Callable, Sequence
@@ -108,8 +111,8 @@ class Subscribe(Operator):
         rows: list[int] = []
         before = _references(self._rows.get_many(batch.keys))
         for row, (key, old, (foreign_key, _)) in enumerate(zip(batch.keys, before, placed, strict=True)):
-            if foreign_key != old.foreign_key:
-                for target, verb in (old.foreign_key, UNSUBSCRIBE), (foreign_key, SUBSCRIBE):
+            if (moves := foreign_key != old.foreign_key) or not self.ctx.exactly_once:
+                for target, verb in (old.foreign_key if moves else None, UNSUBSCRIBE), (foreign_key, SUBSCRIBE):
                     if target is not None:
                         targets.append(target)
                         messages.append(verb + key)
@@ -184,7 +187,7 @@ class ForeignKeyJoin(Operator):
             if foreign_key is None:
                 rows.append(row)
                 settled.append(Reference(None, value))
-            elif foreign_key == old.foreign_key and old.waiting is None:
+            elif foreign_key == old.foreign_key and old.waiting is None and self.ctx.exactly_once:
                 rows.append(row)
                 settled.append(Reference(foreign_key, value, old.right))
             else:
@@ -198,24 +201,23 @@ class ForeignKeyJoin(Operator):
 
     def _answered(self, batch: Batch, before: list[Reference]) -> None:
         answers = enumerate(zip(batch.keys, before, batch.values, strict=True))
-        last = {key: row for row, (key, old, answer) in answers if answer[0] == old.foreign_key}
-        awaited = [row for row in last.values() if before[row].waiting is not None]
-        news = [
-            row for row in last.values() if before[row].waiting is None and before[row].right != batch.values[row][1]
-        ]
-        for rows in filter(None, (awaited, news)):
+        last = {key: row for row, (key, old, (foreign_key, _)) in answers if foreign_key == old.foreign_key}
+        firsts = [row for row in last.values() if before[row].waiting]
+        news = [row for row in last.values() if not before[row].waiting]
+        if self.ctx.exactly_once:
+            news = [row for row in news if before[row].right != batch.values[row][1]]
+        for rows in filter(None, (firsts, news)):
             part = batch.take(rows)
-            part, rights = apply_present(self.ctx, self._table.right.decode, part, [row for _, row in part.values])
+            part, rights = apply_present(self.ctx, self._table.right.decode, part, [right for _, right in part.values])
             olds = [before[last[key]] for key in part.keys]
             settled = [
                 Reference(old.foreign_key, old.waiting[VALUE] if old.waiting else old.left, right)
                 for old, (_, right) in zip(olds, part.values, strict=True)
             ]
-            # A first answer completes a change of the left row, so that is the result's cause.
+            # A first answer completes a change of the left row, so that change is the result's cause.
             waiting = [old.waiting for old in olds if old.waiting]
-            self._publish(
-                keyed_batch(part.keys, waiting, rights) if waiting else part.with_values(rights), olds, settled
-            )
+            causes = keyed_batch(part.keys, waiting, rights) if waiting else part.with_values(rights)
+            self._publish(causes, olds, settled)
 
     def _publish(self, causes: Batch, before: list[Reference], settled: list[Reference]) -> None:
         """Stores the settled rows and emits their results. The values of `causes` are the rows' partners."""
@@ -234,7 +236,7 @@ class ForeignKeyJoin(Operator):
                 self._rows.put(key, _encode(new))
             elif old is not _ABSENT:
                 self._rows.delete(key)
-            if new.published or old.published:
+            if new.published or old.published or not self.ctx.exactly_once:
                 changed.append(row)
         changes = causes.with_values(results)
         if len(changed) < len(changes):

@@ -125,7 +125,7 @@ class Subscribers(Operator):
         changes = keyless_rows(batch, [None] * len(batch))
         cursors: list[tuple[bytes, Cursor]] = []
         for key, old, new, change in zip(batch.keys, self._rows.get_many(batch.keys), encoded, changes, strict=True):
-            if new != old:
+            if new != old or not self.ctx.exactly_once:
                 if new is None:
                     self._rows.delete(key)
                 else:
