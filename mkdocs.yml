@@ -53,6 +53,7 @@ nav:
       - tutorials/examples.md
       - tutorials/flights.md
   - How-to guides:
+      - how-to/enriching.md
       - how-to/card-fraud.md
       - how-to/chaining-apps.md
       - how-to/testing.md

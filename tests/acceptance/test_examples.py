@@ -38,6 +38,18 @@ def test_the_alarm_fires_in_a_live_app_though_the_sensors_go_quiet(thalweg):
     assert alarms == EXAMPLES["fire_alarm"].outputs["alarms"]
 
 
+def test_orders_follow_a_customer_who_moves_while_the_app_runs(thalweg):
+    app = load(thalweg, "enriched_orders")
+
+    def countries():
+        return {record["key"]: record["value"]["country"] for record in thalweg.tail(app, "order-details")}
+
+    thalweg.instance(app, "state")
+    thalweg.wait_until("the orders", lambda: countries() == {"B1": "at", "B2": "dk", "B4": "at"})
+    thalweg("send", app, "customers", "--format", "csv", "--key", "customer", stdin="customer,country\nc1,se\nc9,no\n")
+    thalweg.wait_until("the move", lambda: countries() == {"B1": "se", "B2": "dk", "B3": "no", "B4": "se"})
+
+
 @pytest.mark.broker
 def test_the_demo_names_its_broker_and_matches_the_batch_count(tmp_path):
     with Commands(tmp_path) as thalweg:

@@ -31,7 +31,7 @@ def test_sample_input_gives_the_expected_output(name):
             assert (printed.exit_code, printed.stderr) == (0, "")
             for record in map(json.loads, printed.stdout.splitlines()):
                 driver.send(topics[topic], record["key"], msgspec.convert(record["value"], types[topic]))
-        driver.advance_watermark(NINE + 600 * MINUTE)
+        driver.advance_watermark(NINE + 6000 * MINUTE)
         for topic, expected in EXAMPLES[name].outputs.items():
             assert settled(json.loads(msgspec.json.encode(driver.read(topics[topic])))) == settled(expected)
 

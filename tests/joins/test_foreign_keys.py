@@ -297,6 +297,7 @@ def test_without_transactions_a_change_that_was_sent_but_not_committed_is_undone
         rig.send(key, value, topic=topic)
 
     rig = Rig(joining()[0], topics=TOPICS, guarantee="at-least-once")
+    rig.tuning = replace(rig.tuning, starts_small=False)
     for record in ("1", 100, "right"), ("2", 200, "right"), ("a", 1, "left"):
         send(*record)
     worker = rig.start()

@@ -98,6 +98,26 @@ EXAMPLES = {
             "declined": [verdict("bob", "p5", 0.06, "two countries")],
         },
     ),
+    "enriched_orders": Example(
+        [
+            ("customers", "customers.csv", "customer"),
+            ("products", "products.csv", "product"),
+            ("shop-orders", "shop-orders.jsonl", "order"),
+        ],
+        {
+            "order-details": [
+                ("B1", {"cents": 450, "country": "at", "title": "Green tea"}),
+                ("B2", {"cents": 900, "country": "dk", "title": "Coffee"}),
+                ("B4", {"cents": 2000, "country": "at", "title": None}),
+            ],
+            # Midnight in Berlin is ten hours before NINE.
+            "daily-revenue": [
+                ("web", window(-600, 840, {"orders": 2, "cents": 1350})),
+                ("kiosk", window(-600, 840, {"orders": 1, "cents": 300})),
+                ("web", window(840, 2280, {"orders": 1, "cents": 2000})),
+            ],
+        },
+    ),
     "unpaid_orders": Example(
         [("orders", "orders.json", "order"), ("payments", "payments.csv", "order")],
         {
