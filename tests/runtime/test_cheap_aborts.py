@@ -1,15 +1,19 @@
 """After an abort, the replay reads from disk only what the aborted work had changed."""
 
 import itertools
+import pickle
 from collections import Counter
+from copy import deepcopy
 from dataclasses import replace
 from datetime import timedelta
 
 import pytest
 
 from tests.runtime.rig import IN, OUT, Rig, summing
+from tests.support.audit import audit_store
 from thalweg.broker.errors import AbortError, WriterLostError
-from thalweg.dsl import Topology, Tumbling
+from thalweg.dsl import Topology, Tumbling, Windowed
+from thalweg.operators.processor.state import Head
 from thalweg.runtime.memory import Cache
 from thalweg.state.memory import MemoryDisk, MemoryDisks
 from thalweg.state.open_disks import OpenDisks
@@ -126,16 +130,16 @@ def test_nor_does_one_whose_batch_never_got_as_far_as_storing_it():
 
 def opened(disks):
     stores = disks.stores("disk")
-    return stores, stores.open("store", 0, bytes, bytearray)
+    return stores, stores.open("store", 0, bytes, bytes)
 
 
 @pytest.fixture
 def disks():
     """A disk with two entries, both of which an abort has left in its kept cache."""
     stores, store = opened(disks := OpenDisks(MemoryDisks()))
-    store.put_many([(b"a", bytearray(b"1")), (b"b", bytearray(b"2"))])
+    store.put_many([(b"a", b"1"), (b"b", b"2")])
     stores.write(stores.take_changes(), {"store": ChangelogPosition("id", 2, 0)})
-    stores.keep_clean({"store"})
+    stores.keep_clean()
     return disks
 
 
@@ -146,6 +150,41 @@ def test_what_another_owner_has_committed_meanwhile_replaces_the_kept_entry(disk
     follower.write({"store": {changelog_key(0, b"a"): value}}, {"store": ChangelogPosition("id", 3, 0)})
     _, store = opened(disks)
     assert (store.get_many([b"a", b"b"]), store.disk_reads) == ([value, b"2"], reads)
+
+
+def changed_without_a_put(value, change):
+    """Returns the store that follows an abort, before which a committed value was read and changed in place."""
+    stores = (disks := OpenDisks(MemoryDisks())).stores("disk")
+    stores.open("store", 0, pickle.dumps, pickle.loads).put_many([(b"a", value), (b"b", 1)])
+    stores.write(stores.take_changes(), {"store": ChangelogPosition("id", 2, 0)})
+    change(stores.open("store", 0, pickle.dumps, pickle.loads).get(b"a"))
+    stores.keep_clean()
+    return disks.stores("disk").open("store", 0, pickle.dumps, pickle.loads)
+
+
+@pytest.mark.parametrize(
+    ("value", "change"),
+    [
+        ([1], list.clear),
+        (bytearray(b"1"), bytearray.clear),
+        (Head(), lambda head: setattr(head, "floor", b"z")),
+        ((1, (b"", {"x": 1})), lambda entry: entry[1][1].clear()),
+        (Windowed(0, 1, [1]), lambda window: window.value.clear()),
+    ],
+)
+def test_a_value_that_was_changed_without_a_put_is_read_again(value, change):
+    assert changed_without_a_put(deepcopy(value), change).get(b"a") == value
+
+
+def test_nested_tuples_of_scalars_are_kept():
+    store = changed_without_a_put(value := (b"", None, (1.5, ("", True))), len)
+    assert (store.get(b"a"), store.disk_reads) == (value, 0)
+
+
+def test_the_audit_finds_a_change_without_a_put(monkeypatch):
+    monkeypatch.setattr("thalweg.state.store.are_immutable", lambda values: True)
+    with pytest.raises(AssertionError, match="differs from the disk"):
+        audit_store(changed_without_a_put([1], list.clear))
 
 
 def test_a_disk_that_is_destroyed_takes_its_kept_cache_along(disks):

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from tests.simulation.apps import SCENARIOS, Ledgers
+from tests.support.audit import audit_caches
 from thalweg.broker.errors import UnavailableError
 from thalweg.broker.interface import NewTopic, Records
 from thalweg.broker.memory import Killed, MemoryBroker
@@ -36,6 +37,8 @@ class Host:
         self.disks, self.identity = MemoryDisks(), name
         self.worker = self.connection = None
         self.in_call = False
+        self._audited = 0
+        """How many slots had been thrown away when the caches that followed them were last audited."""
 
     def start(self):
         world = self.world
@@ -60,7 +63,10 @@ class Host:
             self.in_call = False
 
     def turn(self):
-        return self.do(lambda: self.worker.poll(may_wait=False))
+        worked = self.do(lambda: self.worker.poll(may_wait=False))
+        if self.worker and (dropped := self.worker.slots.dropped) != self._audited:
+            self._audited = dropped if audit_caches(self.worker) else None
+        return worked
 
     def stop(self):
         self.do(lambda: self.worker.close(commit=True))

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 
 import pytest
 
+from tests.support.audit import audit_caches
 from thalweg.broker.errors import AbortError, WriterLostError
 from thalweg.broker.partitioner import partition_for
 from thalweg.dsl import Topic
@@ -98,6 +99,7 @@ class TroubledDriver(Driver):
                     self._crash_part_way()
                 elif self._aborts.random() < 0.4:
                     self._abort_part_way()
+            audit_caches(self._worker())
             count += len(burst)
             yield count
 
@@ -136,6 +138,7 @@ class TroubledDriver(Driver):
         with self._working():
             for _ in range(rng.randrange(1, 8)):
                 worker.poll(may_wait=False)
+                audit_caches(worker)
             if rng.random() < 0.3:
                 worker._abort()  # Between two commits, where operators still owe their `before_commit`.
         worker.broker.set_hook(None)

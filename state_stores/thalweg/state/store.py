@@ -4,8 +4,10 @@ import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from decimal import Decimal
 from itertools import chain, islice
 from operator import itemgetter
+from types import NoneType
 from typing import Any, Final, Generic, Protocol, TypeVar
 
 from sortedcontainers import SortedList
@@ -19,6 +21,7 @@ PAGE_BYTES: Final = 256 * 1024
 """A page of a scan ends with the entry that brings what it has read from disk to this size."""
 
 _KEY: Final = itemgetter(0)
+_SCALARS: Final = frozenset({bytes, str, int, bool, float, Decimal, NoneType})
 _CLEAN: Final = object()
 """In an undo log, stands for the change of a key that had none."""
 
@@ -55,6 +58,15 @@ class Derived(Protocol):
 
     def on_evict(self) -> None:
         """Lets go of the store's values. It may be called at any time between two calls of the operator."""
+
+
+def are_immutable(values: list[Any]) -> bool:
+    """Says whether these are all scalars, or tuples of such at any depth."""
+    while others := set(map(type, values)) - _SCALARS:
+        if not all(issubclass(kind, tuple) for kind in others):
+            return False
+        values = list(chain.from_iterable(filter(tuple.__instancecheck__, values)))
+    return True
 
 
 @dataclass(frozen=True)
@@ -292,15 +304,15 @@ class KeyValueStore(Generic[V]):
                 derived.on_evict()
         self._old, self._young = self._young, {}
 
-    def take_clean(self) -> CleanEntries:
+    def take_clean(self) -> CleanEntries | None:
         """Empties the cache, and returns the entries that have not changed since `take_changes`.
 
-        An object that was changed in place is known only by its `put`, so no operator's call may have been cut short.
+        It returns none if any is mutable: an operator or a user's function may have changed that without a `put`.
         """
         entries = CleanEntries(self._young, self._old, self._sizes)
         entries.forget(self._dirty.keys() | self._deleted)
         self._young, self._old, self._sizes = {}, {}, CachedSizes()
-        return entries
+        return entries if are_immutable([*entries.young.values(), *entries.old.values()]) else None
 
     def adopt(self, entries: CleanEntries) -> None:
         """Gives a new store its cache. Each entry must equal what the disk holds."""

@@ -98,11 +98,11 @@ class Stores:
             self._unwritten.append(changes)
         return changes
 
-    def keep_clean(self, names: Container[str]) -> None:
-        """Sets aside the cached entries of these stores that equal the disk's. Nothing may use the stores after it."""
+    def keep_clean(self) -> None:
+        """Sets aside the cached entries that are sure to equal the disk's. Nothing may use the stores after it."""
         for (name, section), store in self._sections.items():
-            if name in names:
-                self._kept.put(name, changelog_key(section, b""), store.take_clean())
+            if entries := store.take_clean():
+                self._kept.put(name, changelog_key(section, b""), entries)
         for changes in self._unwritten:
             self._kept.forget(changes)
 

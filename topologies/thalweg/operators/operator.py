@@ -124,7 +124,7 @@ class Operator:
     So whatever it keeps on `self` must be derivable from its stores. Its results must not depend on where batches are
     cut, nor on how many steps the watermark took. When the user's code fails on a row, it undoes that row's changes
     and calls `ctx.reject`; any exception that it lets out stops the app. An entry that it changes in place must be
-    `put` before the call returns, as the entries that were not stay in the cache after an abort.
+    `put` before the call returns, or the change is not committed.
     """
 
     def __init__(self, ctx: StepContext) -> None:

@@ -28,8 +28,6 @@ class Fiber:
     def __init__(self, services: Services, staged: list[Callable[[], None]] | None) -> None:
         self.calls_made = self.pauses = 0
         """Of the latest job: how many rows went to async steps, and how often it was suspended for running long."""
-        self.has_failed = False
-        """Whether a job has raised."""
         self._services = services
         self._staged = staged
         self._job: greenlet | None = None
@@ -64,9 +62,6 @@ class Fiber:
         self._resumed_at = self._services.clock.elapsed()
         try:
             self._job.switch()
-        except BaseException:
-            self.has_failed = True
-            raise
         finally:
             self._ran_for = self.run_time()
             self._resumed_at = self._services.clock.elapsed()

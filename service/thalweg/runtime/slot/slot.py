@@ -114,11 +114,6 @@ class Slot:
         progress = msgspec.structs.replace(before, inputs=inputs, steps=steps, reported_to=sorted(reported))
         return SlotCheckpoint(self.number, self._changelogs, changes, progress, self.committed)
 
-    def keep_cache(self) -> None:
-        """Leaves its clean cache entries to the slot that replaces it. Call it just before this one is thrown away."""
-        intact = (task for task in self.tasks if task.is_intact)
-        self.stores.keep_clean({store.name for task in intact for step in task.steps for store in step.stores})
-
     def group_offsets(self, progress: Progress) -> dict[Partition, GroupOffset]:
         partitions = (input_.partition for input_ in self.inputs)
         return {each: group_offset(progress.inputs[input_key(each, self.number)].offset) for each in partitions}

@@ -83,11 +83,6 @@ class Task:
         return self._fiber.is_suspended
 
     @property
-    def is_intact(self) -> bool:
-        """Whether every call of its operators has run to its end, so that their stores know of every change."""
-        return not (self.is_mid_batch or self._fiber.has_failed or self._cancelled)
-
-    @property
     def holds_up_commit(self) -> bool:
         return self.is_mid_batch and self._staged is None
 

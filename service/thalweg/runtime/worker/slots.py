@@ -74,7 +74,7 @@ class SlotManager:
     def recover(self) -> None:
         """Throws away all that is uncommitted, and takes every slot back to its last commit."""
         for slot in self.running.values():
-            slot.keep_cache()
+            slot.stores.keep_clean()
         for number, state in sorted(self.states.items()):
             self._enter(number, state if state is SlotState.RESTORING else SlotState.RECOVERING)
             self.restorer.start(number)
