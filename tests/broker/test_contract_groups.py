@@ -2,7 +2,7 @@
 
 import pytest
 
-from thalweg.broker.errors import AbortError, RejectedError, UnavailableError
+from thalweg.broker.errors import AbortError, RejectedError, UnavailableError, WriterLostError
 from thalweg.broker.interface import GroupOffset, MemberInfo
 
 
@@ -118,6 +118,58 @@ def test_a_twin_replaces_a_static_member_and_moves_nothing(world):
     with pytest.raises(RejectedError, match="instance id 'a'"):
         world.until(lambda: False, old)
     assert of_old.log[-1] == ("lost", held)
+
+
+def test_offsets_are_refused_under_a_generation_that_has_passed(world):
+    slots, source, writer = world.topic(), world.partition(), world.writer("a")
+    a, _ = world.joined(slots)
+    before = a.generation()
+    b, of_b = world.join(slots)
+    world.until(lambda: b.generation() and a.generation() != before, a, b)
+    assert (a.generation().member_id, of_b.log) == (before.member_id, [])
+    writer.begin()
+    with pytest.raises(AbortError):
+        writer.send_offsets({source: GroupOffset(1)}, a, before)
+    writer.abort()
+    writer.begin()
+    writer.send_offsets({source: GroupOffset(2)}, b, b.generation())
+    writer.commit()
+    assert world.broker.committed(world.name, [source]) == {source: GroupOffset(2)}
+
+
+def test_a_member_without_partitions_learns_of_its_eviction_from_its_id(world):
+    slots = world.topic()
+    a, _ = world.joined(slots)
+    b, of_b = world.join(slots, session=3.0, poll=3.0)
+    assert b.generation() is None
+    before = world.until(b.generation, a, b)
+    world.until(lambda: len(world.broker.members(world.name)) == 1, a)
+    world.until(lambda: (now := b.generation()) and now.member_id != before.member_id, a, b)
+    assert of_b.log == []
+
+
+def test_a_group_has_no_stable_members_while_it_waits_for_one(world):
+    slots = world.topic(2)
+    assert world.broker.stable_members(world.name) == []
+    away, _ = world.joined(slots, instance_id="a", session=5.0)
+    assert world.broker.stable_members(world.name) == [MemberInfo("one", "a", frozenset({0, 1}))]
+    away.close()
+    b, _ = world.join(slots, client_id="b")
+    world.until(lambda: len(world.broker.members(world.name)) == 2, b)
+    assert world.broker.stable_members(world.name) is None
+    world.until(lambda: world.broker.stable_members(world.name) == [MemberInfo("b", None, frozenset({0, 1}))], b)
+
+
+def test_fencing_ends_a_transaction_long_before_its_time_out(world):
+    source, dead = world.partition(), world.writer("dead", timeout=300.0)
+    member, _ = world.joined(world.topic())
+    dead.begin()
+    world.send(dead, source, b"never")
+    dead.send_offsets({source: GroupOffset(1)}, member)
+    world.broker.fence(f"{world.name}.dead")
+    assert (world.visible(source), world.broker.committed(world.name, [source])) == ([], {})
+    with pytest.raises((WriterLostError, AbortError)):
+        dead.commit()
 
 
 def test_a_static_member_keeps_its_partitions_for_a_session(world):

@@ -73,6 +73,14 @@ class MemberInfo(NamedTuple):
     partitions: frozenset[int]
 
 
+class Generation(NamedTuple):
+    """A member's place in one generation of its group. Each rebalance gives it another."""
+
+    member_id: str
+    """It is new after each eviction, and never comes back."""
+    token: object
+
+
 class Throttled(NamedTuple):
     """The seconds for which brokers have held clients back because of quotas, added up over all requests."""
 
@@ -160,6 +168,12 @@ class Member(Protocol):
         It raises `RejectedError` if another member has joined with the same instance id.
         """
 
+    def generation(self) -> Generation | None:
+        """Returns the latest generation that the member has joined, or `None` while it knows that it is in none.
+
+        A member that holds no partition is told of its eviction in no other way than by its next `member_id`.
+        """
+
     def commit(self, offsets: Mapping[Partition, GroupOffset]) -> None:
         """Commits offsets outside a transaction. Raises `AbortError` if the group has moved on to a new generation."""
 
@@ -189,8 +203,13 @@ class Writer(Protocol):
         If a record was not stored it raises `AbortError`, `WriterLostError` or `RejectedError`, and never hangs.
         """
 
-    def send_offsets(self, offsets: Mapping[Partition, GroupOffset], member: Member) -> None:
-        """Adds group offsets to the transaction. Raises `AbortError` if the group has moved on to a new generation."""
+    def send_offsets(
+        self, offsets: Mapping[Partition, GroupOffset], member: Member, generation: Generation | None = None
+    ) -> None:
+        """Adds group offsets to the transaction, under the given generation or else the member's latest.
+
+        Raises `AbortError` if the group has moved on from that generation.
+        """
 
     def commit(self) -> None:
         """Commits the transaction. After `UnavailableError` the outcome is unknown: call it again, and do not abort."""
@@ -289,6 +308,15 @@ class Broker(Protocol):
         """
 
     def members(self, group: str, timeout: float = 10.0) -> list[MemberInfo]: ...
+
+    def stable_members(self, group: str, timeout: float = 10.0) -> list[MemberInfo] | None:
+        """Returns the members of the group's present generation, or `None` during a rebalance.
+
+        A static member that has restarted may show its first client id.
+        """
+
+    def fence(self, transactional_id: str) -> None:
+        """Starts to fence the writer with this id, and to abort its open transaction. It neither waits nor fails."""
 
     def delete_group(self, group: str) -> None:
         """Deletes a group's offsets, if it has any. Raises `RejectedError` while the group has members."""

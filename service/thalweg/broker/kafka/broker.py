@@ -11,9 +11,18 @@ from itertools import chain, repeat
 from types import MappingProxyType
 from typing import Any, Final, TypeVar
 
-from confluent_kafka import Consumer, IsolationLevel, KafkaError, KafkaException, TopicCollection, TopicPartition, admin
+from confluent_kafka import (
+    Consumer,
+    ConsumerGroupState,
+    IsolationLevel,
+    KafkaError,
+    KafkaException,
+    TopicCollection,
+    TopicPartition,
+    admin,
+)
 
-from thalweg.broker.errors import RejectedError, TopicRefusedError, UnavailableError, missing_topic
+from thalweg.broker.errors import BrokerError, RejectedError, TopicRefusedError, UnavailableError, missing_topic
 from thalweg.broker.interface import (
     GroupConfig,
     GroupOffset,
@@ -40,6 +49,7 @@ Answer = TypeVar("Answer")
 
 _CHANGE_SECONDS: Final = 30.0
 _TELL_AFTER: Final = 5.0
+_FENCE_SECONDS: Final = 5.0
 _PAUSE_SECONDS: Final = 0.1
 _FIRST_GROUP_TRY: Final = 1.0
 """Told that a group has no coordinator yet, as on a new cluster, the admin client waits without asking again."""
@@ -269,6 +279,22 @@ class KafkaBroker:
         found = self._ask_coordinator(_admin.AdminClient.describe_consumer_groups, "describe", group, timeout)
         members = [] if found is None else found.members
         return present_members(members, lambda held: self.committed(group, held, timeout))
+
+    def stable_members(self, group: str, timeout: float = 10.0) -> list[MemberInfo] | None:
+        found = self._ask_coordinator(_admin.AdminClient.describe_consumer_groups, "describe", group, timeout)
+        if found is None or not found.members:
+            return []
+        return present_members(found.members, lambda _: {}) if found.state == ConsumerGroupState.STABLE else None
+
+    def fence(self, transactional_id: str) -> None:
+        def take_the_id() -> None:
+            # The admin client has no call for this. A writer fences its predecessor as it opens.
+            try:
+                KafkaWriter(self._context, 0, transactional_id, _FENCE_SECONDS, None).close()
+            except BrokerError as error:
+                log.info("could not end the transaction of %r, so it has to time out: %s", transactional_id, error)
+
+        threading.Thread(target=take_the_id, name="thalweg-kafka-fence", daemon=True).start()
 
     def delete_group(self, group: str) -> None:
         self._ask_coordinator(_admin.AdminClient.delete_consumer_groups, "delete", group, _CHANGE_SECONDS)

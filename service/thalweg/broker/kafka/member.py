@@ -9,7 +9,7 @@ from typing import Final
 from confluent_kafka import OFFSET_END, Consumer, KafkaError, KafkaException, TopicPartition
 
 from thalweg.broker.errors import AbortError, BrokerError, RejectedError, instance_id_taken, missing_topic
-from thalweg.broker.interface import GroupConfig, GroupOffset, Listener, Partition
+from thalweg.broker.interface import Generation, GroupConfig, GroupOffset, Listener, Partition
 from thalweg.broker.kafka.client_ids import announcement
 from thalweg.broker.kafka.codes import ACL_NEEDED, MISSING, NOT_IN_GENERATION
 from thalweg.broker.kafka.context import ClientContext, log
@@ -55,7 +55,7 @@ class KafkaMember:
         self._config = config
         self._listener = listener
         self._held: set[int] = set()
-        self._joined = False
+        self._joined_as: str | None = None
         self._closing = False
         self._announce_at = math.inf
         self._raised: BaseException | None = None
@@ -72,7 +72,7 @@ class KafkaMember:
     def commit(self, offsets: Mapping[Partition, GroupOffset]) -> None:
         if not offsets:
             return
-        self._require_membership()
+        self.require_generation()
         try:
             results = self._consumer.commit(offsets=to_kafka(offsets), asynchronous=False)
             error = next((result.error for result in results if result.error is not None), None)
@@ -84,11 +84,18 @@ class KafkaMember:
             raise AbortError(f"the consumer group refused this worker's offsets: {error.str()}")
         raise self._context.translate(error, f"commit offsets for group {self.group!r}")
 
-    def metadata(self) -> object:
-        """Returns the member's current id and generation, in the form that a transactional producer needs."""
-        metadata = self._consumer.consumer_group_metadata()
-        self._require_membership()
-        return metadata
+    def generation(self) -> Generation | None:
+        if not self._joined_as:
+            return None
+        # In this order: an id never comes back, so if it is still the same afterwards, it is the one in the token.
+        token = self._consumer.consumer_group_metadata()
+        return Generation(self._joined_as, token) if self._consumer.memberid() == self._joined_as else None
+
+    def require_generation(self) -> Generation:
+        # The coordinator does not check a commit that names no member, so none may be sent.
+        if (generation := self.generation()) is None:
+            raise AbortError("this worker is not a member of the consumer group at present")
+        return generation
 
     def close(self) -> None:
         if self._closing:
@@ -102,15 +109,10 @@ class KafkaMember:
             self._tell(self._listener.on_revoked, set(self._held))
         finally:
             self._held.clear()
-            self._joined = False
+            self._joined_as = None
             with suppress(KafkaException):
                 returns_within(_LEAVE_SECONDS, self._consumer.close)
         self._raise_from_listener()
-
-    def _require_membership(self) -> None:
-        # The coordinator does not check a commit that names no member, so none may be sent.
-        if not self._joined or not self._consumer.memberid():
-            raise AbortError("this worker is not a member of the consumer group at present")
 
     def _announce(self) -> None:
         """Publishes a static member's client id, without waiting for the answer."""
@@ -159,12 +161,13 @@ class KafkaMember:
         return None
 
     def _on_assign(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        member_id = None if self._closing else consumer.memberid()
         with suppress(KafkaException):
             # Nothing is read from them, so there is no need to look up their committed offsets.
             consumer.incremental_assign([TopicPartition(p.topic, p.partition, OFFSET_END) for p in partitions])
         if not self._closing:
             assigned = {p.partition for p in partitions}
-            self._joined = True
+            self._joined_as = member_id
             self._held |= assigned
             if self._config.instance_id is not None:
                 self._announce_at = time.monotonic()
@@ -176,7 +179,7 @@ class KafkaMember:
         self._tell(self._listener.on_revoked, revoked)
 
     def _lose(self) -> None:
-        lost, self._held, self._joined = self._held, set(), False
+        lost, self._held, self._joined_as = self._held, set(), None
         self._tell(self._listener.on_lost, lost)
 
     def _tell(self, callback: Callable[[set[int]], None], partitions: set[int]) -> None:

@@ -20,7 +20,7 @@ from thalweg.broker.errors import (
     WriterLostError,
     missing_topic,
 )
-from thalweg.broker.interface import GroupOffset, Member, Partition, Records
+from thalweg.broker.interface import Generation, GroupOffset, Member, Partition, Records
 from thalweg.broker.kafka.codes import ACL_NEEDED, FENCED, MISSING, RECORD_FAULTS
 from thalweg.broker.kafka.context import ClientContext, log
 from thalweg.broker.kafka.deadline import CLOSE_SECONDS, returns_within
@@ -225,12 +225,14 @@ class KafkaWriter:
             self._context.health.suspect.set()
             raise WriterLostError(f"Kafka neither stored nor refused {left} records in time")
 
-    def send_offsets(self, offsets: Mapping[Partition, GroupOffset], member: Member) -> None:
+    def send_offsets(
+        self, offsets: Mapping[Partition, GroupOffset], member: Member, generation: Generation | None = None
+    ) -> None:
         assert isinstance(member, KafkaMember)
         positions, doing = to_kafka(offsets), f"commit offsets for group {member.group!r}"
         try:
             with self._translating(doing):
-                metadata = member.metadata()
+                metadata = (generation or member.require_generation()).token
                 # librdkafka ignores this time-out while it waits for the group's coordinator, which can be for ever.
                 returned = returns_within(
                     self._timeout + _GRACE_SECONDS,

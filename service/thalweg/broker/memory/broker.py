@@ -140,6 +140,21 @@ class _View:
         members = self._cluster.group(group).members
         return [MemberInfo(m.config.client_id, m.config.instance_id, frozenset(m.owned)) for m in members]
 
+    @call("broker.stable_members", remote=True)
+    def stable_members(self, group: str, timeout: float = 10.0) -> list[MemberInfo] | None:
+        found = self._cluster.group(group)
+        if found.rebalancing and found.members:
+            return None
+        return [
+            MemberInfo(m.config.client_id, m.config.instance_id, frozenset(m.owned - m.to_revoke))
+            for m in found.members
+        ]
+
+    @call("broker.fence")
+    def fence(self, transactional_id: str) -> None:
+        if self._process.cut_off_at is None:
+            self._cluster.fence(transactional_id)
+
     @call("broker.delete_group", remote=True)
     def delete_group(self, group: str) -> None:
         if self._cluster.group(group).members:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from thalweg.broker.errors import AbortError
-from thalweg.broker.interface import GroupConfig, GroupOffset, Partition
+from thalweg.broker.interface import Generation, GroupConfig, GroupOffset, Partition
 from thalweg.broker.memory.process import ClientProcess
 
 
@@ -15,6 +15,7 @@ class Membership:
     config: GroupConfig
     process: ClientProcess
     polled_at: float
+    id: str = ""
     generation: int = -1
     owned: set[int] = field(default_factory=set)
     to_assign: set[int] = field(default_factory=set)
@@ -40,11 +41,13 @@ class Group:
         self.offsets: dict[Partition, GroupOffset] = {}
         self.members: list[Membership] = []
         self.generation = 0
+        self._joins = 0
         self._partition_count = partition_count
-        self._rebalancing = False
+        self.rebalancing = False
 
     def join(self, member: Membership) -> None:
-        instance_id = member.config.instance_id
+        self._joins += 1
+        member.id, instance_id = f"member-{self._joins}", member.config.instance_id
         previous = next((m for m in self.members if m.config.instance_id == instance_id), None)
         if instance_id is None or previous is None:
             self.members.append(member)
@@ -55,7 +58,7 @@ class Group:
         member.generation = previous.generation
         member.owned = previous.owned - previous.to_revoke
         member.to_assign = set(member.owned)
-        self._rebalancing |= bool(previous.to_revoke)
+        self.rebalancing |= bool(previous.to_revoke)
         self.finish_rebalance()
 
     def leave(self, member: Membership, now: float) -> None:
@@ -75,22 +78,22 @@ class Group:
             self.members = alive
             self.rebalance()
 
-    def validate(self, member: Membership | None, generation: int) -> None:
+    def validate(self, generation: Generation | None) -> None:
         """Raises `AbortError` unless the member is of the current generation. As in Kafka, ownership is not checked."""
-        if member is None or member not in self.members or member.stopped_at is not None:
+        if generation is None or not any(m.id == generation.member_id and m.stopped_at is None for m in self.members):
             raise AbortError("this worker is not a member of the consumer group at present")
-        if generation != self.generation:
-            raise AbortError(f"the consumer group has rebalanced since generation {generation}")
+        if generation.token != self.generation:
+            raise AbortError(f"the consumer group has rebalanced since generation {generation.token}")
 
     def rebalance(self) -> None:
-        self._rebalancing = True
+        self.rebalancing = True
         self.finish_rebalance()
 
     def finish_rebalance(self) -> None:
         """Ends a rebalance once every member can take part. A silent one holds it up until it is evicted."""
-        if not (self._rebalancing and self.members and all(member.can_rejoin for member in self.members)):
+        if not (self.rebalancing and self.members and all(member.can_rejoin for member in self.members)):
             return
-        self._rebalancing = False
+        self.rebalancing = False
         self.generation += 1
         partition_count = self._partition_count(self.members[0].config.topic)
         free = sorted(set(range(partition_count)).difference(*(member.owned for member in self.members)))

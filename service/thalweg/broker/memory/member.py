@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from thalweg.broker.errors import instance_id_taken
-from thalweg.broker.interface import GroupConfig, GroupOffset, Listener, Partition
+from thalweg.broker.interface import Generation, GroupConfig, GroupOffset, Listener, Partition
 from thalweg.broker.limits import check_metadata
 from thalweg.broker.memory.cluster import MemoryCluster
 from thalweg.broker.memory.group import Membership
@@ -24,9 +24,11 @@ class MemoryMember:
         """What the listener has been told it owns."""
         self._closed = False
 
-    @property
-    def generation(self) -> int:
-        return -1 if self.membership is None else self.membership.generation
+    def generation(self) -> Generation | None:
+        member = self.membership
+        if member is None or member.generation < 0:
+            return None
+        return Generation(member.id, member.generation)
 
     @call("member.poll")
     def poll(self) -> None:
@@ -82,12 +84,12 @@ class MemoryMember:
             self._listener.on_lost(lost)
 
     def commit(self, offsets: Mapping[Partition, GroupOffset]) -> None:
-        self._commit(offsets, self.generation)
+        self._commit(offsets, self.generation())
 
     @call("member.commit", remote=True)
-    def _commit(self, offsets: Mapping[Partition, GroupOffset], generation: int) -> None:
+    def _commit(self, offsets: Mapping[Partition, GroupOffset], generation: Generation | None) -> None:
         check_metadata(offsets)
-        self._group.validate(self.membership, generation)
+        self._group.validate(generation)
         self._group.offsets.update(offsets)
 
     def close(self) -> None:

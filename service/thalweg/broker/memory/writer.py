@@ -13,7 +13,7 @@ from thalweg.broker.errors import (
     RejectedError,
     WriterLostError,
 )
-from thalweg.broker.interface import GroupOffset, Member, Partition, Records
+from thalweg.broker.interface import Generation, GroupOffset, Member, Partition, Records
 from thalweg.broker.limits import TopicLimits, check_metadata, sizes_over, storable_timestamps
 from thalweg.broker.memory.cluster import MemoryCluster
 from thalweg.broker.memory.log import LogEntry, Transaction, Written
@@ -78,13 +78,17 @@ class MemoryWriter:
         tracked, self._tracked = self._tracked, {}
         return tracked
 
-    def send_offsets(self, offsets: Mapping[Partition, GroupOffset], member: Member) -> None:
+    def send_offsets(
+        self, offsets: Mapping[Partition, GroupOffset], member: Member, generation: Generation | None = None
+    ) -> None:
         assert isinstance(member, MemoryMember)
         # The generation is read first, as a real client does, so that a rebalance can overtake the request.
-        self._send_offsets(offsets, member, member.generation)
+        self._send_offsets(offsets, member, generation or member.generation())
 
     @call("writer.send_offsets", remote=True)
-    def _send_offsets(self, offsets: Mapping[Partition, GroupOffset], member: MemoryMember, generation: int) -> None:
+    def _send_offsets(
+        self, offsets: Mapping[Partition, GroupOffset], member: MemoryMember, generation: Generation | None
+    ) -> None:
         self._require_begun()
         check_metadata(offsets)
         if not offsets:
@@ -93,7 +97,7 @@ class MemoryWriter:
         if transaction is None:
             raise WriterLostError("offsets were sent to a writer that has no transactions")
         try:
-            self._cluster.group(member.config.group).validate(member.membership, generation)
+            self._cluster.group(member.config.group).validate(generation)
         except AbortError as error:
             self._failure = error
             raise
