@@ -15,7 +15,9 @@ def test_giving_up_an_idle_slot_commits_the_busy_one_whole():
     rig.run(0.3)
     assert rig.written() == []
     rig.start()
-    rig.run(0.3)
+    while len(first.slots.states) > 1:
+        rig.run(0.1)
+    assert rig.clock.elapsed() < 3
     committed = rig.written()
     assert (set(first.slots.states), committed[-1]) == ({0}, (KEY_OF[0], 3))
 
@@ -35,7 +37,8 @@ def test_records_fetched_before_a_slot_left_are_not_used_when_it_returns():
     rig.run(0.5)
     assert any(entry.pending for entry in first.slots.running[1].inputs)
     second = rig.start()
-    rig.run(2)
+    while len(first.slots.states) > 1 or not second.slots.running:
+        rig.run(0.1)
     assert (set(first.slots.states), set(second.slots.states)) == ({0}, {1})
     rig.stop(second)
     assert len(rig.written()) < 300

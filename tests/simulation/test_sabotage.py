@@ -14,7 +14,7 @@ from thalweg.core.errors import ThalwegError
 from thalweg.runtime import staging
 from thalweg.runtime.commit.committers import ExactlyOnce
 from thalweg.runtime.slot.slot import Slot
-from thalweg.runtime.worker.worker import Worker
+from thalweg.runtime.worker.ownership import Ownership
 
 
 def at(world, host, call, moment, action):
@@ -124,9 +124,7 @@ def offsets_only_when_they_moved(monkeypatch):
 
 
 def lost_slots_are_kept(monkeypatch):
-    on_assigned = Worker.on_assigned
-    monkeypatch.setattr(Worker, "on_lost", lambda self, partitions: None)
-    monkeypatch.setattr(Worker, "on_assigned", lambda self, got: on_assigned(self, got - self.slots.states.keys()))
+    monkeypatch.setattr(Ownership, "_lose_all", lambda self: None)
 
 
 def the_disk_goes_first(monkeypatch):

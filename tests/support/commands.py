@@ -8,10 +8,13 @@ import sys
 import time
 from contextlib import closing, suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 from thalweg.broker.errors import RejectedError, UnavailableError
 from thalweg.broker.interface import Partition
 from thalweg.broker.kafka import KafkaBroker
+from thalweg.runtime.deployment.manifest import deployed_names
+from thalweg.runtime.ownership.roster import read_roster
 
 SHORT_TIME_OUTS = ("--kafka", "session.timeout.ms=3000", "--kafka", "transaction.timeout.ms=5000")
 PATIENCE = 180
@@ -137,7 +140,11 @@ class Commands:
 
     def shares(self, group):
         """How many slots each member has, fewest first."""
-        return sorted(len(member.partitions) for member in self.broker.members(group))
+        names = deployed_names(self.broker, group)
+        if not (found := self.broker.topics([names.slots])):
+            return []
+        roster = read_roster(self.broker, SimpleNamespace(names=names, slots=found[names.slots].partitions), 10.0)
+        return sorted(len(roster.owned_by(worker)) for worker in roster.workers)
 
     def forget(self, app_name, *topics):
         """Deletes an app's group, its internal topics and these others, so that a fixed name can be used again."""

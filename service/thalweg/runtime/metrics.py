@@ -54,6 +54,12 @@ class WorkerMetrics:
     aborts: int = 0
     rebalances: int = 0
     restored_records: int = 0
+    followed_records: int = 0
+    """The changelog records that it has applied to copies of other workers' slots."""
+    hand_overs: int = 0
+    """The slots that it has given to a warm successor."""
+    takeovers: int = 0
+    """The slots that it has claimed from an owner that had left the group."""
     waiting_seconds: float = 0.0
     """The time spent with nothing to do. For the rest, the worker is busy."""
     blocked_seconds: float = 0.0
@@ -87,6 +93,15 @@ class WorkerMetrics:
 
     def note_restored(self, records: int) -> None:
         self.restored_records += records
+
+    def note_followed(self, records: int) -> None:
+        self.followed_records += records
+
+    def note_hand_over(self) -> None:
+        self.hand_overs += 1
+
+    def note_takeover(self) -> None:
+        self.takeovers += 1
 
     def note_rebalance(self) -> None:
         self.rebalances += 1

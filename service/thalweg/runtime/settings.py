@@ -19,6 +19,13 @@ class Settings:
     """Makes the worker a static member of the group. Unique among live workers."""
     advertise: str | None = None
     """Where peers reach this worker over HTTP, as HOST:PORT."""
+    standbys: int = 0
+    """How many other instances keep a current copy of each slot."""
+    zone: str | None = None
+    instance: str | None = None
+    """What the workers of one supervisor have in common. A worker that has none is an instance by itself."""
+    grace_period: float = 20.0
+    """The longest that a worker which is asked to leave waits for others to take its slots warm."""
     session_timeout: float = 10.0
     transaction_timeout: float = 10.0
     poll_timeout: float = 60.0

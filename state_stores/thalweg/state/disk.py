@@ -52,6 +52,8 @@ class Disks(Protocol):
 
     def open(self, name: str) -> Disk: ...
 
+    def exists(self, name: str) -> bool: ...
+
     def destroy(self, name: str) -> None:
         """Deletes a disk that is not open, if it is there."""
 

@@ -52,6 +52,9 @@ class MemoryDisks:
     def open(self, name: str) -> MemoryDisk:
         return self.disks.setdefault(name, MemoryDisk())
 
+    def exists(self, name: str) -> bool:
+        return name in self.disks
+
     def destroy(self, name: str) -> None:
         self.disks.pop(name, None)
 

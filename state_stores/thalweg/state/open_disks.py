@@ -23,6 +23,9 @@ class OpenDisks:
         """Returns new stores on a disk, which start with the cache that the last ones have kept."""
         return Stores(self.open(name), self.kept.setdefault(name, KeptCache()))
 
+    def exists(self, name: str) -> bool:
+        return self._disks.exists(name)
+
     def close(self, name: str) -> None:
         self.kept.pop(name, None)
         if disk := self._open.pop(name, None):

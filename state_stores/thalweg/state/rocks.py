@@ -45,6 +45,9 @@ class RocksDisks:
         self._open.add(name)
         return RocksDisk(database, path, self._open)
 
+    def exists(self, name: str) -> bool:
+        return os.path.isdir(self._directory / name)
+
     def destroy(self, name: str) -> None:
         path = self._directory / name
         with _translated(path):

@@ -22,6 +22,7 @@ from thalweg.dsl import Windowed
 from thalweg.dsl.topology import plan_of
 from thalweg.examples.shop import CLICKS, COUNTS, app
 from thalweg.server.addresses import Address
+from thalweg.server.status.cluster import ClusterView
 
 Result: TypeAlias = tuple[str, Windowed[int]]
 
@@ -134,7 +135,9 @@ class Shop:
         self.click_until("the clicks to be counted", lambda: self.processed() >= goal)
 
     def partition_counts(self) -> list[int]:
-        return [len(member.partitions) for member in self._broker.members(self._plan.app, timeout=1.0)]
+        if not self._broker.members(self._plan.app, timeout=1.0):
+            return []  # The app may have no topics yet.
+        return [len(owner.slots) for owner in ClusterView(self._broker, self._plan, 1.0).owners()]
 
     def processed(self) -> int:
         return sum(each.offset for each in self._broker.committed(self._plan.app, self._inputs).values())

@@ -7,6 +7,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
+from uuid import uuid4
 
 import click
 
@@ -58,6 +59,16 @@ log = logging.getLogger("thalweg")
     help="One budget for all caches and buffers. [default: the cgroup's limit, or 512MiB a worker]",
 )
 @click.option("--instance-id", help="A stable, unique name, so that a quick restart moves no state.")
+@click.option(
+    "--standbys", type=click.IntRange(0, 16), default=0, help="Other instances that keep a current copy of each slot."
+)
+@click.option("--zone", help="Where this instance runs. Standbys go to other zones than their slot's owner.")
+@click.option(
+    "--grace-period",
+    type=DURATION,
+    default="20s",
+    help="The longest that a stop waits for other instances to take its slots warm.",
+)
 @click.option("--http", type=ADDRESS, help="Serve probes, metrics, status, queries and the live page here.")
 @click.option("--advertise", type=ADDRESS, help="Where other instances reach this one. [default: --http, or this host]")
 @token_option
@@ -156,6 +167,7 @@ def _run_several(
     # Each worker waits for a topic that is gone, in case it comes back.
     with job.connection.broker(plan.app) as broker, suppress(TopicGoneError):
         review(broker, plan, job.settings)  # So that a refusal is told once, not by each worker.
+    job = replace(job, settings=replace(job.settings, instance=job.settings.instance_id or uuid4().hex))
     supervisor = Supervisor([job.for_worker(index) for index in range(count)])
     if listener:
         _serve(plan, job, listener, token, supervisor.handles, stack)

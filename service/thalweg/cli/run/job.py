@@ -71,6 +71,8 @@ def checked_settings(asked: Settings, overrides: Mapping[str, str], memory: int 
         )
     if settings.instance_id is not None and not re.fullmatch(r"[A-Za-z0-9._-]{1,200}", settings.instance_id):
         raise RefusedError("--instance-id must be 1 to 200 characters: ASCII letters, digits, '.', '-' and '_'")
+    if settings.zone is not None and not re.fullmatch(r"[A-Za-z0-9._-]{0,200}", settings.zone):
+        raise RefusedError("--zone must be at most 200 characters: ASCII letters, digits, '.', '-' and '_'")
     if settings.drain and workers > 1:
         raise RefusedError("a drain runs alone, in one worker; give --workers 1")
     return settings

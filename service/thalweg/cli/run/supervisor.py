@@ -96,12 +96,13 @@ class Supervisor:
         running = [(child.job.index, child.process) for child in self._children if child.process]
         for _, process in running:
             process.terminate()
-        deadline, failure = time.monotonic() + _STOP_WITHIN, 0
+        patience = self._children[0].job.settings.grace_period + _STOP_WITHIN
+        deadline, failure = time.monotonic() + patience, 0
         for index, process in running:
             try:
                 code = process.wait(max(0.0, deadline - time.monotonic()))
             except subprocess.TimeoutExpired:
-                log.error("worker %d did not stop within %g s; killing it", index, _STOP_WITHIN)
+                log.error("worker %d did not stop within %g s; killing it", index, patience)
                 process.kill()
                 process.wait()
                 code = 1

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from thalweg.broker.interface import GroupOffset, Partition
+from thalweg.broker.interface import Generation, GroupOffset, Partition
 from thalweg.runtime.slot.outbox import Outgoing
 from thalweg.runtime.slot.slot import SlotCheckpoint
 
@@ -17,3 +17,5 @@ class Checkpoint:
     slots: Sequence[SlotCheckpoint]
     offsets: Mapping[Partition, GroupOffset]
     """The offset of every input that the worker owns, moved or not. A commit with none would fence no zombie."""
+    generation: Generation
+    """The generation of the group under which the worker may write all this."""

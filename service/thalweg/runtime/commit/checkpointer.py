@@ -1,9 +1,9 @@
 """Takes a checkpoint from the running slots, through the committer, and back to the slots."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from thalweg.broker.interface import Member
+from thalweg.broker.interface import Generation, Member
 from thalweg.runtime.commit.checkpoint import Checkpoint
 from thalweg.runtime.commit.committers import Committer
 from thalweg.runtime.commit.schedule import CommitSchedule
@@ -21,6 +21,8 @@ class Checkpointer:
     _fetcher: Fetcher
     _committer: Committer
     _schedule: CommitSchedule
+    _generation: Callable[[], Generation]
+    """Gives the generation to commit under, or raises if there is none."""
 
     def commit(self, member: Member, *, finishing: bool, even_if_empty: bool) -> bool:
         """Blocks until the commit has ended, and returns whether there was anything to commit.
@@ -45,6 +47,7 @@ class Checkpointer:
 
     def confirm_ownership(self, member: Member) -> None:
         """Raises unless the slots are still this worker's, as a commit would, but commits nothing new."""
+        self._generation()
         committed = (slot.group_offsets(slot.committed.progress) for slot in self._slots.values())
         member.commit({partition: offset for offsets in committed for partition, offset in offsets.items()})
 
@@ -70,4 +73,4 @@ class Checkpointer:
         if not (slots and (parts or has_output or even_if_empty)):
             return None
         offsets = {input_: offset for slot, part in cut for input_, offset in slot.group_offsets(part.progress).items()}
-        return Checkpoint(outbox.take(all_watermarks=all_watermarks), parts, offsets)
+        return Checkpoint(outbox.take(all_watermarks=all_watermarks), parts, offsets, self._generation())

@@ -22,7 +22,7 @@ from thalweg.broker.interface import Broker, Member, Partition, Records, Writer
 from thalweg.core.clock import Clock
 from thalweg.core.errors import ThalwegError
 from thalweg.runtime.commit.checkpoint import Checkpoint
-from thalweg.runtime.deployment.topics import LARGEST_INTERNAL_RECORD, TopicNames
+from thalweg.runtime.deployment.topics import LARGEST_INTERNAL_RECORD, TopicNames, transactional_id
 from thalweg.runtime.formats.progress import Progress
 from thalweg.runtime.memory import MemoryBudget
 from thalweg.runtime.metrics import WorkerMetrics
@@ -56,8 +56,8 @@ class Committer(ABC):
         keep_trying: Callable[[], bool],
     ) -> None:
         buffer_bytes = MemoryBudget.of(settings.memory).writer
-        transactional_id = f"{names.app}.{identity}" if self.transactional else None
-        self._open_writer = partial(broker.writer, buffer_bytes, transactional_id, settings.transaction_timeout)
+        writer_id = transactional_id(names.app, identity) if self.transactional else None
+        self._open_writer = partial(broker.writer, buffer_bytes, writer_id, settings.transaction_timeout)
         self._progress_topic = names.progress
         self._clock = clock
         self._metrics = metrics
@@ -171,8 +171,8 @@ class ExactlyOnce(Committer):
             self._send_changes(slot)
             self._send_progress(slot.number, progress[slot.number])
         ends = self._flush()
-        # 2. The input offsets, under the group's present generation. This is what fences a zombie.
-        self._insist(lambda: writer.send_offsets(checkpoint.offsets, member))
+        # 2. The input offsets, under the checkpoint's generation of the group. This is what fences a zombie.
+        self._insist(lambda: writer.send_offsets(checkpoint.offsets, member, checkpoint.generation))
         # 3. The commit. The slots write their disks only after it.
         self._insist(writer.commit)
         self._begun_at = None

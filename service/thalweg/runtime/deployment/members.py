@@ -22,17 +22,19 @@ class MemberMetadata(NamedTuple):
     session_timeout: float = _USUAL_SESSION
     address: str | None = None
     """Where it serves HTTP."""
+    id: str | None = None
+    """What lists of heirs call it, unless that is its instance id. Release 0.1.0 gives none."""
 
     def client_id(self) -> str:
         fields = {"name": self.name, "session": f"{self.session_timeout:g}", "http": self.address or ""}
-        return "thalweg?" + urlencode(fields, safe=":")
+        return "thalweg?" + urlencode(fields | ({"id": self.id} if self.id else {}), safe=":")
 
     @classmethod
     def read(cls, client_id: str) -> "MemberMetadata":
         """Parses a client id. Any program can join a group, so an id that is not ours gives only a name."""
         fields = dict(parse_qsl(client_id.removeprefix("thalweg?")))
         try:
-            return cls(fields["name"], float(fields["session"]), fields.get("http"))
+            return cls(fields["name"], float(fields["session"]), fields.get("http"), fields.get("id"))
         except (KeyError, ValueError):
             return cls(client_id)
 

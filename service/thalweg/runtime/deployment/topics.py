@@ -87,6 +87,10 @@ class TopicNames:
         return f"{name}-{self.topic_set}" if self.topic_set else name
 
 
+def transactional_id(app: str, worker: str) -> str:
+    return f"{app}.{worker}"
+
+
 def manifest_topic(app: str) -> str:
     return f"{app}.manifest"
 

@@ -54,6 +54,8 @@ class Progress(msgspec.Struct, frozen=True, omit_defaults=True):
     """The shuffles that feed a joined table and no longer wait for this slot's first watermark."""
     placed: dict[str, str] = {}
     """By an input's topic, the `PlacementRule` that all its stored keys keep. Code that does not check one drops it."""
+    heirs: list[str] = []
+    """The slot's owner, and then those who inherit it, by their ids. If there are none, Kafka's assignment decides."""
 
     # Without transactions, these two make the record a checkpoint that a crash or a zombie cannot tear.
     lands_at: int | None = None
@@ -63,8 +65,8 @@ class Progress(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @property
     def version(self) -> int:
-        """The oldest format that says all this. Release 0.1.0 knows only 1, and reads one partition of each topic."""
-        return 2 if any("/" in key for key in self.inputs) else 1
+        """The oldest format that says all this. Release 0.1.0 stops at 2, and so never runs another's slot."""
+        return 2 if self.heirs or any("/" in key for key in self.inputs) else 1
 
     def record(self, now: int) -> Records:
         return Records([b"progress"], [PROGRESS.encode(self, version=self.version)], [now])

@@ -49,7 +49,7 @@ class ChangelogFollower:
         """
         if not self._changelogs:
             return Stores(MemoryDisk()), {}
-        stores, positions = self._open(bounds)
+        stores, positions = self.open(bounds)
         changelogs, ends = self._changelogs, bounds.ends
         store_of = {partition: store for store, partition in changelogs.items()}
         committed = {store: ends[partition] for store, partition in changelogs.items()} | dict(committed_ends or {})
@@ -60,7 +60,7 @@ class ChangelogFollower:
             if fetched is None:
                 yield
                 continue
-            store, offsets, keys = store_of[fetched.partition], fetched.offsets, _changelog_keys(fetched)
+            store, offsets, keys = store_of[fetched.partition], fetched.offsets, changelog_keys(fetched)
             before, good = positions[store], bisect_left(offsets, committed[store])
             if good:
                 positions[store] = before.at(offsets[good - 1] + 1, before.synced_at)
@@ -74,7 +74,7 @@ class ChangelogFollower:
         stores.write({}, {store: position.at(committed[store], now) for store, position in positions.items()})
         return stores, {store: stores.committed(store, sorted(keys)) for store, keys in torn.items()}
 
-    def _open(self, bounds: LogBounds) -> tuple[Stores, dict[str, ChangelogPosition]]:
+    def open(self, bounds: LogBounds) -> tuple[Stores, dict[str, ChangelogPosition]]:
         """Opens the disk, or an empty one if it cannot be trusted, and finds where it stands in each changelog."""
         disks, name = self._services.disks, disk_name(self._slot)
         try:
@@ -102,7 +102,7 @@ class ChangelogFollower:
         return stores, positions
 
 
-def _changelog_keys(fetched: Fetched) -> list[bytes]:
+def changelog_keys(fetched: Fetched) -> list[bytes]:
     keys = list(filter(None, fetched.records.keys))
     if len(keys) == len(fetched.offsets) and set(map(itemgetter(0), keys)) == set(FORMAT):
         return keys

@@ -10,7 +10,7 @@ from thalweg.broker.interface import Broker, Partition
 from thalweg.core.errors import ThalwegError
 from thalweg.runtime.formats.topic_io import LogReader
 from thalweg.runtime.restore.bounds import LogBounds
-from thalweg.runtime.restore.slot_restore import SlotRestore
+from thalweg.runtime.restore.slot_restore import Gate, SlotRestore
 from thalweg.runtime.slot.services import Services
 from thalweg.runtime.slot.slot import Restored
 
@@ -25,13 +25,14 @@ _STALLED_AFTER: Final = 180.0
 class Restorer:
     """Shares one consumer and one slice of each poll among the restores, and starts one again if it fails."""
 
-    def __init__(self, broker: Broker, services: Services, on_restart: Callable[[int], None]) -> None:
+    def __init__(self, broker: Broker, services: Services, admit: Gate, on_restart: Callable[[int], None]) -> None:
         self.restores: dict[int, SlotRestore] = {}
         self.moved_at = 0.0
         """When a restore last began, applied a record or ended. Trying again is none of these."""
         self._broker = broker
         self._services = services
         self._clock = services.clock
+        self._admit = admit
         self._on_restart = on_restart
         self._logs = LogReader(broker, services.budget.reader)
         self._read_at = 0.0
@@ -41,7 +42,7 @@ class Restorer:
         if number not in self.restores:
             self.moved_at = self._clock.elapsed()
         self.cancel(number)
-        self.restores[number] = SlotRestore(number, self._services, self._logs, is_retry=is_retry)
+        self.restores[number] = SlotRestore(number, self._services, self._logs, self._admit, is_retry=is_retry)
 
     def cancel(self, number: int) -> None:
         self._logs.cancel(

@@ -1,6 +1,7 @@
 """The restore of one slot: its last progress, and then the tails of its changelogs."""
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
+from typing import TypeAlias
 
 from msgspec.structs import replace
 
@@ -15,11 +16,14 @@ from thalweg.runtime.restore.follower import ChangelogFollower
 from thalweg.runtime.slot.services import Services
 from thalweg.runtime.slot.slot import Committed, Restored
 
+Gate: TypeAlias = Callable[[int, list[str], int], bool]
+"""Is given a slot, its heirs, and the end of its progress partition. Returns whether the slot is this worker's."""
+
 
 class SlotRestore:
     """One attempt to bring a slot to its last commit. It waits for `begin`, and then does a little at each `step`."""
 
-    def __init__(self, number: int, services: Services, logs: LogReader, *, is_retry: bool) -> None:
+    def __init__(self, number: int, services: Services, logs: LogReader, admit: Gate, *, is_retry: bool) -> None:
         self.number = number
         self.is_retry = is_retry
         """Whether the attempt before this one ended in an error."""
@@ -33,6 +37,7 @@ class SlotRestore:
         self._layout = services.layout
         self._clock = services.clock
         self._logs = logs
+        self._admit = admit
         self._steps: Generator[None, None, Restored] | None = None
 
     @property
@@ -60,6 +65,9 @@ class SlotRestore:
                 yield
             else:
                 _, progress = found
+        self.doing = "waiting to learn whether it is this worker's"
+        while not self._admit(self.number, progress.heirs, bounds.ends[progress_log]):
+            yield
         progress = self._with_every_input(progress, bounds)
         self.doing = "restoring its stores"
         stores, repairs = yield from self.follower.follow(bounds, progress.changelog_ends)

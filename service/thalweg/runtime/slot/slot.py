@@ -65,6 +65,8 @@ class Slot:
         self.number = number
         self.stores = restored.stores
         self.committed = restored.committed
+        self.heirs = restored.committed.progress.heirs
+        """The list that its next checkpoint writes."""
         layout, saved = services.layout, restored.committed.progress
         self._changelogs = layout.changelogs(number)
         self._repairs = restored.repairs
@@ -88,14 +90,13 @@ class Slot:
     def look_up(self, step: Step, store: str, key: bytes, *, from_disk: bool) -> object:
         """Asks a step what it holds for a key. `from_disk` is for when the cache may hold uncommitted changes."""
         task = next(task for task in self.tasks if step in task.steps)
-        runner = self.runners[step]
         if from_disk or task.is_mid_batch:
-            # Only the disk holds the committed state now, so the operator is built once more, on that alone.
-            saved, services = self.committed.progress.steps, self._services
-            fiber = Fiber(services, None)
-            runner = Dataflow(self.number, [step], {}, self.stores.as_committed(), saved, services, fiber).runners[step]
-        assert runner.operator
-        return runner.operator.query(store, key)
+            return look_up_committed(
+                self.number, self.stores, self.committed.progress, self._services, step, store, key
+            )
+        operator = self.runners[step].operator
+        assert operator
+        return operator.query(store, key)
 
     def checkpoint(self) -> SlotCheckpoint:
         """Takes what the tasks that are between batches have done. Then `apply` must follow, or an abort."""
@@ -111,7 +112,9 @@ class Slot:
         )
         changes |= {store: undone | changes.get(store, {}) for store, undone in self._repairs.items()}
         self._repairs = {}
-        progress = msgspec.structs.replace(before, inputs=inputs, steps=steps, reported_to=sorted(reported))
+        progress = msgspec.structs.replace(
+            before, inputs=inputs, steps=steps, reported_to=sorted(reported), heirs=self.heirs
+        )
         return SlotCheckpoint(self.number, self._changelogs, changes, progress, self.committed)
 
     def group_offsets(self, progress: Progress) -> dict[Partition, GroupOffset]:
@@ -127,3 +130,13 @@ class Slot:
             positions[store] = before.at(offset, now)
         if positions:
             self.stores.write(checkpoint.changes, positions)
+
+
+def look_up_committed(
+    slot: int, stores: Stores, progress: Progress, services: Services, step: Step, store: str, key: bytes
+) -> object:
+    """Asks a step what the disk holds for a key, by building its operator once more on the disk alone."""
+    dataflow = Dataflow(slot, [step], {}, stores.as_committed(), progress.steps, services, Fiber(services, None))
+    operator = dataflow.runners[step].operator
+    assert operator
+    return operator.query(store, key)

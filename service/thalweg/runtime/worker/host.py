@@ -32,7 +32,7 @@ _HANDLES_A_DATABASE: Final = 6
 def started_worker(
     plan: Plan, settings: Settings, broker: Broker, registry: Registry | None, directory: Path
 ) -> Iterator[Worker]:
-    """A worker that SIGTERM and Ctrl-C ask to stop. It commits on the way out, unless it failed."""
+    """A worker that SIGTERM and Ctrl-C ask to leave. It commits on the way out, unless it failed."""
     clock = SystemClock()
     _refuse_missing_registry(plan, registry)
     with ExitStack() as stack:
@@ -45,7 +45,7 @@ def started_worker(
         layout = prepare_patiently(broker, plan, settings, clock)
         disks = RocksDisks(directory, MemoryBudget.of(settings.memory).disks, _open_files(layout.slots))
         worker = Worker(layout, settings, broker, disks, clock, settings.instance_id or identity, registry)
-        stack.enter_context(_on_signals(worker.stop))
+        stack.enter_context(_on_signals(worker.leave))
         stack.enter_context(logging_when_stuck(worker))
         log.info("running %r, %s, with %d slots and state in %s", plan.app, settings.guarantee, layout.slots, directory)
         try:

@@ -8,8 +8,8 @@ from typing import Final
 from thalweg.broker.interface import Broker
 from thalweg.core.errors import ThalwegError
 from thalweg.runtime.fetch.fetcher import Fetcher
-from thalweg.runtime.restore.follower import disk_name
 from thalweg.runtime.restore.restorer import Restorer
+from thalweg.runtime.restore.slot_restore import Gate
 from thalweg.runtime.slot.services import Services
 from thalweg.runtime.slot.slot import Slot
 from thalweg.runtime.slot.task import Task
@@ -21,7 +21,7 @@ class SlotState(Enum):
     """What a slot is to this worker. `TRANSITIONS` says which state may follow which."""
 
     UNASSIGNED = auto()
-    """It is not this worker's. Its disk is closed, and is kept for a while in case the slot comes back."""
+    """It is not this worker's. Its disk may be a standby's, and otherwise is kept in case the slot comes back."""
     RESTORING = auto()
     """It is being brought to its last commit, which may take long. The worker is not ready meanwhile."""
     RUNNING = auto()
@@ -40,13 +40,13 @@ TRANSITIONS: Final[Mapping[SlotState, set[SlotState]]] = {
 class SlotManager:
     """Owns the state of every slot, and starts and stops what each state needs: a restore, or a running `Slot`."""
 
-    def __init__(self, broker: Broker, services: Services, fetcher: Fetcher) -> None:
+    def __init__(self, broker: Broker, services: Services, fetcher: Fetcher, admit: Gate) -> None:
         self.states: dict[int, SlotState] = {}
         """The slots that this worker owns. All others are `UNASSIGNED`."""
         self.running: dict[int, Slot] = {}
         self.dropped = 0
         """How many running slots have been thrown away."""
-        self.restorer = Restorer(broker, services, lambda number: self._enter(number, SlotState.RESTORING))
+        self.restorer = Restorer(broker, services, admit, lambda number: self._enter(number, SlotState.RESTORING))
         self._services = services
         self._fetcher = fetcher
 
@@ -79,12 +79,16 @@ class SlotManager:
             self._enter(number, state if state is SlotState.RESTORING else SlotState.RECOVERING)
             self.restorer.start(number)
 
+    def read_lists_again(self) -> None:
+        """Starts the restores over, from where their disks stand, since what they have read may no longer hold."""
+        for number in [restore.number for restore in self.restorer.restores.values() if restore.has_begun]:
+            self.restorer.start(number)
+
     def release(self, numbers: Iterable[int]) -> None:
-        """Gives slots up, with whatever they have not committed."""
+        """Gives slots up, with whatever they have not committed. It leaves their disks open."""
         for number in numbers:
             self._enter(number, SlotState.UNASSIGNED)
             self.restorer.cancel(number)
-            self._services.disks.close(disk_name(number))
 
     def close(self) -> None:
         """Forgets every slot without a word to the brokers, since the worker has stopped."""

@@ -33,6 +33,7 @@ from thalweg.runtime.losses import LossLog
 from thalweg.runtime.memory import Cache, MemoryBudget
 from thalweg.runtime.metrics import WorkerMetrics
 from thalweg.runtime.restore.follower import disk_name
+from thalweg.runtime.restore.standbys import Standbys
 from thalweg.runtime.settings import Settings
 from thalweg.runtime.slot.error_handler import ErrorHandler
 from thalweg.runtime.slot.event_loop import EventLoop
@@ -45,6 +46,7 @@ from thalweg.runtime.slot.services import Services, Tuning
 from thalweg.runtime.worker.growth_watch import GrowthWatch, TopicGrewError
 from thalweg.runtime.worker.health import BatchAbandonedError, Health
 from thalweg.runtime.worker.housekeeping import Housekeeping
+from thalweg.runtime.worker.ownership import Ownership
 from thalweg.runtime.worker.query_queue import NotHereError, QueryQueue
 from thalweg.runtime.worker.slots import SlotManager
 from thalweg.runtime.worker.task_runner import WAIT_FOR_CALLS, TaskRunner
@@ -67,6 +69,7 @@ _RECOVERABLE: Final = (
     TopicGrewError,
 )
 _LONGEST_WAIT: Final = 0.05
+_WAIT_WHILE_FOLLOWING: Final = 0.01
 _TICK_EVERY: Final = 0.1
 _STALL: Final = 2.0
 _PATIENCE_AT_STOP: Final = 5.0
@@ -76,8 +79,8 @@ _PATIENCE_AT_HAND_OVER: Final = 2.0
 class Worker:
     """One member of the app's group: one thread that runs many slots, with one transaction at a time.
 
-    Its host calls `poll` over and over, and `close` at the end. Other threads may only call `stop` and
-    `queries.ask`, and look where it is stuck.
+    Its host calls `poll` over and over, and `close` at the end. Other threads may only call `stop`, `leave`
+    and `queries.ask`, and look where it is stuck.
     """
 
     def __init__(
@@ -102,6 +105,7 @@ class Worker:
         """When the loop last showed that it is running."""
         self.thread = threading.current_thread()
         self._stop_by: float | None = None
+        self._leave_by: float | None = None
         self._worked = True
         self._draining = self._inputs_ended = False
 
@@ -140,11 +144,21 @@ class Worker:
             size,
         )
         self.fetcher = Fetcher(broker, plan, clock, budget.reader)
-        self.slots = SlotManager(broker, services, self.fetcher)
+        self.slots = SlotManager(broker, services, self.fetcher, lambda *read: self.ownership.admit(*read))
+        self.standbys = Standbys(broker, services)
+        me = settings.instance_id or identity
+        self.ownership: Ownership = Ownership(broker, services, self.slots, self.standbys, me, self._on_evicted)
         self.tasks = TaskRunner(self.slots, clock, self._between_slices)
         self.cache = Cache(self._stores, tuning.cache_bytes or budget.cache, opened.kept.values())
         self._schedule = CommitSchedule(services, self.slots.running, self.fetcher, self.cache, self.queries)
-        self._checkpointer = Checkpointer(services, self.slots.running, self.fetcher, self._committer, self._schedule)
+        self._checkpointer = Checkpointer(
+            services,
+            self.slots.running,
+            self.fetcher,
+            self._committer,
+            self._schedule,
+            lambda: self.ownership.generation_for_commit(self._member),
+        )
         self._growth = GrowthWatch(broker, services)
         self._idleness = IdlenessDetector(broker, clock)
         self._housekeeping = Housekeeping(broker, disks, guard, clock.elapsed())
@@ -153,7 +167,7 @@ class Worker:
         group = GroupConfig(
             plan.app,
             layout.names.slots,
-            MemberMetadata(self.name, settings.session_timeout, settings.advertise).client_id(),
+            MemberMetadata(self.name, settings.session_timeout, settings.advertise, identity).client_id(),
             settings.session_timeout,
             settings.poll_timeout,
             settings.instance_id,
@@ -189,6 +203,11 @@ class Worker:
     def _poll(self, wait: float) -> bool:
         self._member.poll()
         self.health.watch_brokers(self.broker.unreachable_for())
+        if self.leaving:
+            self.ownership.leave()
+        self.ownership.step(self._member)
+        if self.leaving and (self.ownership.may_leave or self._is_out_of_grace()):
+            self.stop()
         if self.health.is_backing_off():
             self.clock.sleep(wait)
             return False
@@ -201,12 +220,19 @@ class Worker:
             self.cache.trim()
         if not self.global_tables.loaded:
             return worked
+        started = False
         if (restorer := self.slots.restorer).restores:
             moved, started = self.slots.restore(wait := wait / 10)
             worked |= moved
             if started:
                 self._schedule.request_refresh()
+        if self.ownership.revise_lists(any_started=started):
+            self.tasks.finish_batches(_PATIENCE_AT_HAND_OVER if self.ownership.is_handing_over else 0.0)
+            worked |= self._commit()
         self.health.watch_restores(restorer.restores, restorer.moved_at)
+        worked |= self.standbys.advance(busy=bool(restorer.restores) or not self.fetcher.caught_up)
+        if self.standbys.are_reading:
+            wait = min(wait, _WAIT_WHILE_FOLLOWING)
         worked |= self._fetch(0.0 if worked else wait)
         self._tick()
         for task in self.slots.tasks():
@@ -238,10 +264,12 @@ class Worker:
 
     def _between_slices(self) -> None:
         """Does what cannot wait for the end of a long batch: hears the group, and answers queries."""
+        if self._is_out_of_grace():
+            self.stop()
         if self._stop_by is not None and self.clock.elapsed() > self._stop_by:
             raise BatchAbandonedError("the worker is stopping, and cannot wait for a long batch")
         self._member.poll()
-        if queries := len(self.queries):
+        if self.slots.running and (queries := len(self.queries)):
             self._checkpointer.confirm_ownership(self._member)
             self.queries.answer(queries, partial(self.look_up, from_disk=True))
 
@@ -278,6 +306,7 @@ class Worker:
         With `inputs_ended`, nothing more is read from them, and their watermarks go to the end of time.
         """
         self._draining, self._inputs_ended = True, inputs_ended
+        self.ownership.keeps_lists = False
 
     def _stores(self) -> Iterator[KeyValueStore[Any]]:
         yield from self.global_tables.stores()
@@ -312,6 +341,8 @@ class Worker:
             self.health.note_commit()
         self.cache.trim()
         self.queries.answer(queries, self.look_up)
+        if committed:
+            self.ownership.note_commit()
         if not self.stopping:
             self._housekeeping.do_what_is_due(self.slots.running.values(), self.clock.elapsed())
         return committed
@@ -350,37 +381,48 @@ class Worker:
 
     def _keep_trying(self) -> bool:
         self.alive_at = self.clock.elapsed()
-        return not self.stopping
+        return not (self.stopping or self._is_out_of_grace())
 
     # The group
 
     def on_assigned(self, partitions: set[int]) -> None:
-        log.info("assigned slots %s of %d", sorted(partitions), self.layout.slots)
         self.metrics.note_rebalance()
-        self.slots.assign(partitions)
+        self.ownership.on_assigned(partitions)
 
     def on_revoked(self, partitions: set[int]) -> None:
         # A transaction cannot be committed for some slots only, so it ends here for all.
-        if partitions & self.slots.running.keys():
+        if self.ownership.unlisted(partitions) & self.slots.running.keys():
             self.commit(_PATIENCE_AT_HAND_OVER)
-        self._release(partitions, "handed over")
+        self.ownership.on_revoked(partitions)
 
     def on_lost(self, partitions: set[int]) -> None:
-        # The coordinator checks who commits, not who owns a partition: nothing of a lost slot may reach a commit.
-        if partitions & self.slots.states.keys():
-            self._abort()
-        self._release(partitions, "lost")
+        self.ownership.on_lost(partitions)
 
-    def _release(self, partitions: set[int], how: str) -> None:
-        if numbers := sorted(partitions & self.slots.states.keys()):
-            log.info("%s slots %s", how, numbers)
-            self.slots.release(numbers)
+    def _on_evicted(self) -> None:
+        self._abort()
+        self._committer.close()  # Another worker may have fenced it, which it would learn only in its next commit.
 
     # The end
 
     @property
     def stopping(self) -> bool:
         return self._stop_by is not None
+
+    @property
+    def leaving(self) -> bool:
+        return self._leave_by is not None
+
+    def leave(self) -> None:
+        """Asks for a stop once others have taken its slots warm. It only sets flags, as `stop` does."""
+        if self._leave_by is None:
+            self._leave_by = self.clock.elapsed() + self.settings.grace_period
+        if not self.ownership.has_successors:
+            self.stop()
+
+    def _is_out_of_grace(self) -> bool:
+        if self._leave_by is None:
+            return False
+        return self.clock.elapsed() > self._leave_by or self.broker.unreachable_for() > 0
 
     def stop(self) -> None:
         """Asks the host to stop polling. It only sets a flag, so a signal handler may call it."""
@@ -391,18 +433,21 @@ class Worker:
         """Leaves no transaction open and leaves the group, as far as the brokers can be reached."""
         self.stop()
         with ExitStack() as cleanup:
-            for close in (self.fetcher.close, self.slots.restorer.close, self._committer.close, self._member.close):
-                cleanup.callback(_quietly, close)
+            for part in (self.fetcher, self.slots.restorer, self._committer, self.ownership, self._member):
+                cleanup.callback(_quietly, part.close)
             cleanup.callback(self.close_local)
             cleanup.callback(self._end_transaction)
-            if commit and self.slots.running and not self.broker.unreachable_for() and self.commit(_PATIENCE_AT_STOP):
-                self._housekeeping.purge(self.slots.running.values())
+            if commit and self.slots.running and not self.broker.unreachable_for():
+                self.ownership.unlist_if_alone()
+                if self.commit(_PATIENCE_AT_STOP):
+                    self._housekeeping.purge(self.slots.running.values())
 
     def close_local(self) -> None:
         """Does the part of `close` that needs no broker."""
         self.losses.tell(self.clock.elapsed(), at_once=True)
         self.queries.refuse("the worker has stopped")
         self.slots.close()
+        self.standbys.copies.clear()
         self.event_loop.close()
         self.global_tables.close()
         self._services.followed.close()

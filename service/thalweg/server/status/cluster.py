@@ -10,11 +10,11 @@ from thalweg.core.errors import RefusedError
 from thalweg.operators.plan import Plan
 from thalweg.runtime.deployment.key_spelling import sample_keys
 from thalweg.runtime.deployment.manifest import read_manifest, recorded_sizing
-from thalweg.runtime.deployment.members import MemberMetadata
 from thalweg.runtime.deployment.sizing import Sizing, size_plan
 from thalweg.runtime.deployment.topics import Layout, TopicNames, manifest_topic
 from thalweg.runtime.formats.progress import Progress, last_progress
 from thalweg.runtime.formats.topic_io import LogReader
+from thalweg.runtime.ownership.roster import read_roster
 
 
 class Owner(NamedTuple):
@@ -57,9 +57,9 @@ class ClusterView:
         return self._sampled_layout
 
     def owners(self) -> list[Owner]:
-        members = self.broker.members(self.plan.app, self.timeout)
-        known = ((MemberMetadata.read(member.client_id), member.partitions) for member in members)
-        return sorted((Owner(each.name, each.address, slots) for each, slots in known), key=lambda owner: owner.name)
+        roster = read_roster(self.broker, self.known_layout or self.layout(), self.timeout)
+        owners = (Owner(each.name, each.address, roster.owned_by(each.id)) for each in roster.workers.values())
+        return sorted(owners, key=lambda owner: owner.name)
 
     def input_bounds(self) -> dict[Partition, range]:
         """The offsets that each partition of a source or a repartition topic now holds."""
