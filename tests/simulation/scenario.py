@@ -18,6 +18,8 @@ class Scenario:
     app = None
     inputs = ()
     outputs = ()
+    churns = False
+    """Whether its workers come and go often, and end by settling down rather than by a drain."""
 
     def __init__(self, rng, partitions):
         self.rng, self.partitions = rng, partitions

@@ -5,7 +5,7 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
 
-from tests.simulation.apps import SCENARIOS, Ledgers
+from tests.simulation.apps import SCENARIOS, Books, Ledgers
 from tests.support.audit import audit_caches
 from thalweg.broker.errors import UnavailableError
 from thalweg.broker.interface import NewTopic, Records
@@ -20,13 +20,17 @@ from thalweg.runtime.worker.drain import Drain
 from thalweg.runtime.worker.worker import Worker
 from thalweg.state.memory import MemoryDisks
 
-SESSION, TRANSACTION = 3.0, 10.0
+SESSION, TRANSACTION, GRACE = 3.0, 10.0, 6.0
 
 COMMIT_STEPS = {"writer.begin", "writer.send", "writer.flush", "writer.send_offsets", "writer.commit", "member.commit"}
 HAS_A_REPLY = {
     *("writer.send_offsets", "writer.commit", "writer.abort", "member.commit", "broker.writer"),
     *("broker.committed", "broker.end_offsets", "broker.start_offsets", "broker.topics", "broker.purge"),
+    "broker.stable_members",
 }
+
+
+OWNERSHIP_STEPS = {"broker.stable_members", "broker.fence"}
 
 
 class Host:
@@ -39,17 +43,45 @@ class Host:
         self.in_call = False
         self._audited = 0
         """How many slots had been thrown away when the caches that followed them were last audited."""
+        self.zone, self.keeps_lists = None, True
+        self._doing = None
 
     def start(self):
         world = self.world
         self.connection = world.broker.connect(self.name)
         self.connection.hold_sends(world.rng.random() < 0.3)
-        settings = replace(world.settings, instance_id=self.name if self.static else None)
+        settings = replace(world.settings, instance_id=self.name if self.static else None, zone=self.zone)
         tuning = Tuning(cache_bytes=600 if world.rng.random() < 0.3 else None, call_polls=lambda: world.call_polls())
         self.worker = Worker(
             world.layout, settings, self.connection, self.disks, world.clock, self.identity, None, tuning
         )
+        self.worker.ownership.keeps_lists = self.keeps_lists
+        world.metrics.append(self.worker.metrics)
+        board = self.worker.ownership.peers._board
+        post = self._as("notice", board.post)
+        board.post = lambda notice: world.loses_notice() or post(notice)
+        self.worker.standbys.advance = self._as("following", self.worker.standbys.advance)
         self.connection.set_hook(lambda call, moment: world.hook(self, call, moment))
+
+    def phase(self, call):
+        """The part of the protocol of ownership that a call belongs to, if any."""
+        if self._doing or call in OWNERSHIP_STEPS:
+            return self._doing or "looking"
+        if call in COMMIT_STEPS:
+            for slot in self.worker.slots.running.values():
+                if (before := slot.committed.progress.heirs[:1]) and before != slot.heirs[:1]:
+                    return "hand-over" if before == [self.identity] else "claim"
+        return None
+
+    def _as(self, phase, method):
+        def labelled(*args, **kwargs):
+            self._doing = phase
+            try:
+                return method(*args, **kwargs)
+            finally:
+                self._doing = None
+
+        return labelled
 
     def do(self, action):
         self.in_call = True
@@ -66,6 +98,8 @@ class Host:
         worked = self.do(lambda: self.worker.poll(may_wait=False))
         if self.worker and (dropped := self.worker.slots.dropped) != self._audited:
             self._audited = dropped if audit_caches(self.worker) else None
+        if self.worker and self.worker.stopping:
+            self.stop()
         return worked
 
     def stop(self):
@@ -79,20 +113,27 @@ class Host:
 
 
 class World:
-    def __init__(self, seed, guarantee="exactly-once", partitions=None, static=None, scenario=Ledgers):
+    def __init__(self, seed, guarantee="exactly-once", partitions=None, static=None, scenario=Ledgers, standbys=None):
         self.rng = rng = random.Random(seed)
         self.clock = ManualClock(1_800_000_000_000)
         self.broker = MemoryBroker(self.clock)
-        self.partitions = partitions or rng.randint(1, 3)
+        self.partitions = partitions or rng.randint(*(2, 4) if scenario.churns else (1, 3))
         self.scenario = scenario(rng, self.partitions)
         topics = (*scenario.inputs, *scenario.outputs)
         self.broker.create_topics([NewTopic(topic.name, self.partitions, {"retention.ms": "-1"}) for topic in topics])
-        self.settings = Settings(guarantee, session_timeout=SESSION, transaction_timeout=TRANSACTION)
+        standbys = rng.choice([0, 1, 1, 2]) if standbys is None else standbys
+        self.settings = Settings(
+            guarantee, standbys=standbys, grace_period=GRACE, session_timeout=SESSION, transaction_timeout=TRANSACTION
+        )
         self.layout = prepare(self.broker, plan_of(scenario.app), self.settings, self.clock)
         static = rng.random() < 0.25 if static is None else static
         self.hosts = [Host(self, f"host-{number}", static) for number in range(3)]
         self.producer = self.broker.writer(2**20)
         self.faults = Counter()
+        self.struck = Counter()
+        """The faults by the phase of ownership in which they came."""
+        self.metrics = []
+        self.loses_notice = lambda: False
         self.hook = lambda host, call, moment: None
         self.call_polls = lambda: rng.choice([0, 0, 1, 1, 2, 5, 12])
         self._fault_rate = rng.choice([0.01, 0.02, 0.05])
@@ -106,11 +147,19 @@ class World:
 
     def run_with_faults(self, steps=120):
         self.hook, self._steps_left = self._maybe_fail, steps
-        for host in self.hosts[: self.rng.randint(1, len(self.hosts))]:
+        rng, churns = self.rng, self.scenario.churns
+        lost_notices = rng.choice([0, 0, 0.2])
+        self.loses_notice = lambda: rng.random() < lost_notices
+        for host in self.hosts:
+            host.zone = rng.choice([None, "east", "west"])
+        # Until it restarts, such a worker leaves the slots to Kafka's assignment, as release 0.1.0 does.
+        for host in self.hosts[: rng.randint(1 + churns, len(self.hosts))]:
+            host.keeps_lists = rng.random() > 0.08
             host.start()
+            host.keeps_lists = True
         while self._steps_left > 0:
             self._step()
-        self.hook = lambda host, call, moment: None
+        self.hook, self.loses_notice = lambda host, call, moment: None, lambda: False
 
     def run_calmly(self, seconds, hosts=None):
         for _ in range(int(seconds / 0.5)):
@@ -126,7 +175,12 @@ class World:
         for host in self.hosts:
             if host.worker:
                 host.connection.reconnect()
+        if self.scenario.churns:
+            return self._settle()
         self.run_calmly(1)
+        for host in self.hosts:
+            if host.worker and host.worker.leaving:
+                host.stop()
         for host in self.hosts:
             if host.worker and host is not last:
                 host.stop()
@@ -142,6 +196,39 @@ class World:
                 last.stop()
                 return self.scenario.judge(self.settings.guarantee, self.outputs())
         raise AssertionError(f"no end in sight: {last.worker.health.problems}")
+
+    def _settle(self):
+        """The workers that are left must read all input, share the slots evenly, and keep every standby warm."""
+        for host in self.hosts:
+            if host.worker and (host.worker.leaving or not host.worker.ownership.keeps_lists):
+                host.stop()
+        if not any(host.worker for host in self.hosts):
+            self.rng.choice(self.hosts).start()
+        self.send(3)
+        for _ in range(100):
+            self.run_calmly(0.5)
+            if self._has_settled():
+                return self.scenario.judge(self.settings.guarantee, self.outputs())
+        if (verdict := self.scenario.judge(self.settings.guarantee, self.outputs())).repeated and verdict.wrong:
+            return verdict
+        raise AssertionError(
+            f"no end in sight: {[host.worker.ownership.roster() for host in self.hosts if host.worker]}"
+        )
+
+    def _has_settled(self):
+        workers = [host.worker for host in self.hosts if host.worker]
+        if not all(worker.ownership.settled for worker in workers):
+            return False
+        slots = [slot for each in workers for slot in each.slots.running.values()]
+        shares = [len(each.slots.running) for each in workers]
+        read = sum(each.offset for slot in slots for each in slot.committed.progress.inputs.values())
+        copies = self.partitions * min(self.settings.standbys, len(workers) - 1)
+        return (
+            sorted(slot.number for slot in slots) == list(range(self.partitions))
+            and max(shares) - min(shares) <= 1
+            and sum(len(worker.standbys.copies) for worker in workers) == copies
+            and read == len(self.scenario.sent)
+        )
 
     def outputs(self):
         return {
@@ -161,13 +248,14 @@ class World:
         rng = self.rng
         self._steps_left -= 1
         self.clock.advance(rng.choice([1, 50, 150, 400]))
+        churns = self.scenario.churns
         if rng.random() < 0.2:
             self.send(rng.randint(1, 3))
         host, chance = rng.choice(self.hosts), rng.random()
         if host.in_call:
             return
         if host.worker is None:
-            if chance < 0.3:
+            if chance < (0.5 if churns else 0.3):
                 if rng.random() < 0.4:
                     self._count("lost disk", host.lose_disk)
                 host.start()
@@ -175,11 +263,18 @@ class World:
             host.connection.reconnect()
         elif chance < 0.015:
             self._count("clean stop", host.stop)
+        elif chance > (0.95 if churns else 0.98):
+            self._count("leaving", host.worker.leave)
         elif chance < 0.025:
             self._count("cut off", host.connection.disconnect)
         elif chance < 0.04 and self.settings.guarantee == "exactly-once":
             # Without transactions, compaction must lag, and the broker in memory does not.
             self._count("compaction", self.broker.compact)
+        elif churns and chance > 0.55:
+            # A hand-over takes several turns of each side.
+            for each in self.hosts:
+                if each.worker and not each.in_call:
+                    each.turn()
         else:
             for _ in range(rng.randint(1, 4)):
                 if not host.worker or not host.turn():
@@ -189,12 +284,15 @@ class World:
         rng = self.rng
         # The steps of a commit are few among all calls, and matter most.
         weight = 0.1 if call == "writer.send" else 1 if call in COMMIT_STEPS else 0.1
+        if phase := host.phase(call):
+            weight = {"claim": 3, "hand-over": 3, "looking": 1}.get(phase, 0.15)
         if self._steps_left <= 0 or rng.random() >= self._fault_rate * weight:
             return
         kind = rng.choice(["crash", "zombie", "zombie", "no reply", "late reply"])
         if kind == "no reply" and call not in HAS_A_REPLY:
             return
         self.faults[kind, call, moment] += 1
+        self.struck[kind, phase, call, moment] += 1
         if kind == "crash":
             host.connection.kill()
         elif kind == "no reply":
@@ -213,7 +311,7 @@ class World:
             action()
 
 
-def simulate(seed, guarantee="exactly-once"):
-    world = World(seed, guarantee, scenario=SCENARIOS[seed % len(SCENARIOS)])
-    world.run_with_faults()
+def simulate(seed, guarantee="exactly-once", *, churn=False):
+    world = World(seed, guarantee, scenario=Books if churn else SCENARIOS[seed % len(SCENARIOS)])
+    world.run_with_faults(50 if churn else 120)
     return world.finish(), world
