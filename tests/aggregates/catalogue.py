@@ -48,6 +48,11 @@ def cents(value):
     return Decimal(value - 20).scaleb(-2)
 
 
+def wide(value):
+    """Three of these are too large for an accumulator, so even a short input spills their set."""
+    return Decimal(f"{value}.{'1' * 400}")
+
+
 def or_none(value):
     return None if value % 5 == 0 else (value % 11, "x")
 
@@ -65,6 +70,7 @@ CASES = {
     "distinct": Case(int, agg.distinct(or_none), lambda vs: len(set(map(or_none, vs)) - {None})),
     "median": Case(int, agg.quantile(lambda v: v % 9, 0.5), lambda vs: rank([v % 9 for v in vs], 0.5)),
     "decile": Case(Decimal, agg.quantile(cents, 0.1), lambda vs: rank(list(map(cents, vs)), 0.1)),
+    "wide_median": Case(Decimal, agg.quantile(wide, 0.5), lambda vs: rank(list(map(wide, vs)), 0.5)),
     "best": Case(
         list[int], agg.top(3, by=lambda v: v % 5), lambda vs: sorted(vs, key=lambda v: (-(v % 5), str(v)))[:3]
     ),
@@ -84,7 +90,7 @@ def together(names):
     )
 
 
-SETS = ["distinct", "median", "decile"]
+SETS = ["distinct", "median", "decile", "wide_median"]
 ALL = together(list(CASES))
 
 

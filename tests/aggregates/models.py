@@ -36,10 +36,10 @@ def calendar(rows, unit, zone, lateness=0):
     return [model.Window(key, start, end, end - 1, held) for (key, start, end), held in windows.items()], late
 
 
-def calendar_shape(rng):
+def calendar_shape(rng, *, allow_lateness=True):
     """Both zones change their clocks in the time that `stretched` covers."""
     unit, zone = rng.choice(["day", "week", "week", "month"]), rng.choice(["America/New_York", "Australia/Hobart"])
-    lateness = rng.choice([0, DAY // 2, 9 * DAY])
+    lateness = rng.choice([0, DAY // 2, 9 * DAY]) if allow_lateness else 0
     return Shape(Calendar(unit, zone=zone), lateness, partial(calendar, unit=unit, zone=zone, lateness=lateness))
 
 

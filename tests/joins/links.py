@@ -1,6 +1,6 @@
 """The joins as links of the random chains, and the batch models that they are held to."""
 
-from tests.support import model
+from tests.support import harness, model
 from tests.windows.shapes import KINDS, random_shape
 from thalweg.dsl import milliseconds as ms
 
@@ -95,4 +95,18 @@ def joining_on_a_foreign_key(chain, stream, rows):
     return by_key.map(lambda row: row[1] % 100).typed(int), results
 
 
-JOINS = [joining_streams, joining_windows, joining_on_a_foreign_key]
+def left_joining_running_totals(chain, stream, rows):
+    """Every record changes a row on both sides, and moves a foreign key to another row, to none, or to `None`."""
+
+    def refers_to(total):
+        return [*harness.KEYS, None][total % 6]
+
+    sums, counts = stream.sum(int, name=chain.name()).typed(int), stream.count(name=chain.name())
+    joined = sums.left_join_on(counts, refers_to, lambda total, n: 1000 * total + (n or 0), name=chain.name())
+    own = model.by_key(model.not_null(rows))
+    totals = {key: sum(row.value for row in own[key]) for key in own}
+    chain.note_table(joined, {key: 1000 * n + len(own.get(refers_to(n), [])) for key, n in totals.items()})
+    return stream, rows
+
+
+JOINS = [joining_streams, joining_windows, joining_on_a_foreign_key, left_joining_running_totals]

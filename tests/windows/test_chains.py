@@ -2,10 +2,11 @@
 
 import random
 from collections import Counter, defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import pytest
 
+from tests.aggregates.links import AGGREGATES
 from tests.joins.links import JOINS
 from tests.steps import links as step_links
 from tests.support import harness, model
@@ -15,6 +16,7 @@ from thalweg.dsl import milliseconds as ms
 
 OUT = Topic("out", key=str, value=int)
 LATE = Topic("late", key=str, value=int)
+TOTALS = Topic("totals", key=str, value=int)
 
 
 @dataclass
@@ -27,6 +29,7 @@ class Chain:
     sent: list
     late: list
     names: int = 0
+    last_rows: dict = field(default_factory=dict)
 
     def name(self):
         self.names += 1
@@ -42,6 +45,12 @@ class Chain:
     def note_late(self, step, rows):
         step.late.to(LATE)
         self.late += rows
+
+    def note_table(self, table, rows):
+        """Only a table's last rows are promised, so they go among the totals, under keys of their own."""
+        name, changes = self.name(), table.to_stream().filter(lambda row: row is not None).records()
+        changes.with_key(lambda change: f"{name}/{change.key}").map(lambda change: change.value).to(TOTALS)
+        self.last_rows |= {f"{name}/{key}": row for key, row in rows.items()}
 
 
 def mapping(chain, stream, rows):
@@ -135,20 +144,30 @@ LINKS = [mapping, filtering, flattening, regrouping, regrouping, merging_a_sourc
 LINKS += [windowing, windowing, sorting, counting_in_order, joining_as_of, joining_near]
 LINKS += step_links.LINKS
 LINKS += JOINS
+LINKS += AGGREGATES
 
 
 @pytest.mark.parametrize("seed", harness.seeds(quick=3, slow=80))
 def test_chain(seed):
     rng = random.Random(seed)
+    check(rng, rng.choices(LINKS, k=rng.randint(1, 4)))
+
+
+@pytest.mark.parametrize("link", dict.fromkeys(LINKS), ids=lambda link: link.__name__)
+def test_each_link(link):
+    """So that none is left out by the luck of the seeds."""
+    check(random.Random(link.__name__), [link])
+
+
+def check(rng, links):
     chain = Chain(Topology("app"), rng, rng.randint(1, 3), [], [])
     stream, rows = chain.source()
-    for link in [*rng.choices(LINKS, k=rng.randint(1, 4)), windowing]:
+    for link in [*links, windowing]:
         stream, rows = link(chain, stream, rows)
     stream.to(OUT)
-    totals = Topic("totals", key=str, value=int)
-    stream.sum(int, name="totals").to(totals)
+    stream.sum(int, name="totals").to(TOTALS)
 
-    run = harness.run(chain.app, chain.sent, [OUT, LATE, totals], rng, partitions=chain.partitions)
+    run = harness.run(chain.app, chain.sent, [OUT, LATE, TOTALS], rng, partitions=chain.partitions)
 
     for topic, expected in [(OUT, rows), (LATE, chain.late)]:
         found = Counter((record.key, record.value, record.timestamp) for record in run[topic])
@@ -156,4 +175,4 @@ def test_chain(seed):
     sums = defaultdict(int)
     for row in rows:
         sums[row.key] += row.value
-    assert {record.key: record.value for record in run[totals]} == sums
+    assert {record.key: record.value for record in run[TOTALS]} == sums | chain.last_rows
