@@ -26,6 +26,8 @@ COMMANDS: Final[dict[str, str]] = {
     "status": "thalweg.cli.status",
     "check": "thalweg.cli.check",
     "reset": "thalweg.cli.reset",
+    "rescale": "thalweg.cli.rescale",
+    "snapshot": "thalweg.cli.snapshot",
     "import-faust": "thalweg.cli.import_faust",
 }
 

@@ -31,7 +31,7 @@ from thalweg.runtime.worker.clean_stop import stop_cleanly
 Start: TypeAlias = int | Literal["earliest", "latest"]
 
 
-def _start(ctx: click.Context, param: click.Parameter, text: str | None) -> Start | None:
+def parse_start(ctx: click.Context, param: click.Parameter, text: str | None) -> Start | None:
     if text is None or text in ("earliest", "latest"):
         return cast("Start | None", text)
     try:
@@ -52,7 +52,10 @@ def _start(ctx: click.Context, param: click.Parameter, text: str | None) -> Star
 @app_argument
 @connection_options
 @click.option(
-    "--to", metavar="TIME", callback=_start, help="Where streams resume: a Kafka timestamp, `earliest` or `latest`."
+    "--to",
+    metavar="TIME",
+    callback=parse_start,
+    help="Where streams resume: a Kafka timestamp, `earliest` or `latest`.",
 )
 @click.option("--keep", metavar="STORE", multiple=True, help="With --to: keep what this store holds. Repeatable.")
 @click.option("--yes", is_flag=True, help="Carry out the reset. Without this flag, it is only described.")

@@ -35,6 +35,8 @@ class Settings:
     topic_config: dict[str, str] = field(default_factory=dict)
     """The user's settings for the topics that the app creates."""
     drain: bool = False
+    moving: bool = False
+    """Whether this is the worker with which a rescale empties the repartition topics, while no other may start."""
     accepted_changes: frozenset[str] = frozenset()
     """Names whose stored data this code may drop."""
     drop_unreadable: frozenset[str] = frozenset()

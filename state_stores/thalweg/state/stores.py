@@ -111,10 +111,18 @@ class Stores:
         prefix = _disk_prefix(name)
         return dict(zip(keys, self._disk.get_many([prefix + key for key in keys]), strict=True))
 
+    def sections(self, name: str) -> Iterator[int]:
+        """Yields the numbers of the sections in which the disk holds entries."""
+        start = prefix = _disk_prefix(name) + FORMAT
+        while first := self._disk.scan(start, after_prefix(prefix), 1):
+            if section := first[0][0][len(prefix) : len(prefix) + 1]:
+                yield section[0]
+            start = after_prefix(prefix + section) if section else prefix + b"\0"
+
     def pages(self, name: str, section: int, size: int) -> Iterator[list[tuple[bytes, bytes]]]:
-        """Yields the entries that the disk holds in a section, still encoded, `size` at a time."""
+        """Yields the entries that the disk holds in a section, still encoded, `size` or a megabyte at a time."""
         start = prefix = _disk_prefix(name) + changelog_key(section, b"")
-        while page := self._disk.scan(start, after_prefix(prefix), size):
+        while page := self._disk.scan(start, after_prefix(prefix), size, room=2**20):
             yield [(key[len(prefix) :], value) for key, value in page]
             start = page[-1][0] + b"\0"
 

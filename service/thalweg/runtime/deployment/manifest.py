@@ -16,6 +16,8 @@ StepSettings: TypeAlias = dict[str, int | str | bool | None]
 Phase: TypeAlias = Literal["open", "closing", "sealed", "rewriting"]
 """An app is `closing` during a drain's last part, `sealed` after it, and `rewriting` during a reset or an import."""
 
+MoveKind: TypeAlias = Literal["rescale", "load"]
+
 
 class NamedStep(msgspec.Struct):
     """What the manifest records of a step that stores or repartitions rows."""
@@ -54,6 +56,19 @@ class Growth(msgspec.Struct):
         return any(first < ends.get(partition.number, 0) for partition, first in firsts.items())
 
 
+class Moves(msgspec.Struct):
+    """How far a rescale, or the load of a snapshot, has come."""
+
+    under_way: MoveKind | None = None
+    """While it is set, no instance may start."""
+    token: str = ""
+    """Tells the command that began the latest move from all others."""
+    next_set: int = 0
+    """No set of topics is used twice, even if it was never finished."""
+    leftovers: list[str] = []
+    """The topics to delete once no move is under way. They are in `Manifest.internal` too."""
+
+
 class Manifest(msgspec.Struct):
     """The design that is deployed, the topics that its state depends on, and the app's phase."""
 
@@ -85,10 +100,18 @@ class Manifest(msgspec.Struct):
     """The topics of the global tables, as they were at the last start."""
     sizing: Sizing | None = None
     """Read it with `recorded_sizing`, since release 0.1.0 drops this field."""
+    moves: Moves = msgspec.field(default_factory=Moves)
+    split: list[str] = []
+    """The sources whose state a rescale has dealt out by Java's partitioner, which their records must now follow."""
+
+    def record(self, now: int) -> Records:
+        return Records([b"manifest"], [MANIFEST.encode(self, version=self.version)], [now])
 
     @property
     def version(self) -> int:
         """The oldest format that says all this. Release 0.1.0 knows only 1, and gives each partition a slot."""
+        if self.moves.under_way or self.split:
+            return 2
         if self.sizing is None:
             return 1
         widths = self.sizing.widths
@@ -143,8 +166,7 @@ def read_manifest(broker: Broker, app: str) -> Manifest | None:
 
 
 def write_manifest(broker: Broker, app: str, manifest: Manifest, now: int) -> None:
-    data = MANIFEST.encode(manifest, version=manifest.version)
-    append(broker, {Partition(manifest_topic(app), 0): Records([b"manifest"], [data], [now])})
+    append(broker, {Partition(manifest_topic(app), 0): manifest.record(now)})
 
 
 def set_phase(broker: Broker, app: str, phase: Phase, now: int) -> None:

@@ -66,7 +66,8 @@ def placement_rule(layout: Layout, start: Step, registry: Registry | None) -> Pl
     spelling = layout.key_spelling(start, registry)
     keyed = keyed_steps(plan, start)
     queried = any(store.name in plan.exposed for step in keyed for store in step.stores)
-    if start in plan.sources and not (len(layout.alike[start]) > 1 or queried or (keyed and not spelling.is_as_stored)):
+    hashed = keyed and (not spelling.is_as_stored or layout.names.read_by(start) in layout.split)
+    if start in plan.sources and not (len(layout.alike[start]) > 1 or queried or hashed):
         return None
     stores = {
         store: [section for section in sections if section.user_keys]

@@ -95,6 +95,8 @@ def review(
     theirs = users_topics(broker, plan)
     stored = read_manifest(broker, plan.app)
     deployed = stored or Manifest()
+    if not settings.moving:
+        refuse_move(plan.app, deployed)
     _refuse_phase(plan.app, deployed.phase, settings.drain)
     manifest = _taken_over(broker, plan, deployed, settings.accepted_changes)
     recorded, survey = recorded_sizing(stored, plan.app), Survey(broker, plan, theirs, deployed, firsts)
@@ -111,7 +113,7 @@ def review(
     _refuse_other_counts(internal, found)
     if seeding:
         return Review(stored, manifest, sizing, internal, found.keys(), theirs, {})
-    layout, accepted = Layout(plan, theirs, sizing), settings.accepted_changes
+    layout, accepted = Layout(plan, theirs, sizing, split=deployed.split), settings.accepted_changes
     refuse_uneven_global_tables(plan, deployed.global_inputs, theirs, accepted)
     counts = {source.topic: theirs[source.topic].partitions for source in plan.sources.values()}
     trusted = {name: count for name, count in counts.items() if name in accepted or deployed.trusted.get(name) == count}
@@ -186,6 +188,7 @@ def prepare(
         generation=manifest.generation,
         partitioners=partitioners,
         first_counts={name: topic.partitions for name, topic in manifest.inputs.items()},
+        split=manifest.split,
         key_samples=sample_keys(broker, plan, topics),
     )
 
@@ -216,6 +219,16 @@ def _with_inputs(known: Mapping[str, TopicInfo], plan: Plan, topics: Mapping[str
     """Adds the plan's sources. A known one keeps its first partition count, but may have gained an id."""
     now = {source.topic: topics[source.topic] for source in plan.sources.values()}
     return {**known, **{name: TopicInfo(topic.id, known.get(name, topic).partitions) for name, topic in now.items()}}
+
+
+def refuse_move(app: str, manifest: Manifest) -> None:
+    if manifest.moves.under_way == "load":
+        raise RefusedError(f"a snapshot is being loaded into {app!r}, or that was cut short. Wait, or load it again")
+    if manifest.moves.under_way and (sizing := recorded_sizing(manifest, app)):
+        raise RefusedError(
+            f"a rescale of {app!r} is under way, or was cut short. Wait for it, or run it again. To give it up, run "
+            f"`thalweg rescale APP --slots {sizing.slots} --yes`"
+        )
 
 
 def _refuse_phase(app: str, phase: Phase, drain: bool) -> None:

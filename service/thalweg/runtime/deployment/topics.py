@@ -156,6 +156,8 @@ class Layout:
     """For each source that steps read by key from more partitions than slots, those that its producers may be using."""
     first_counts: Mapping[str, int] = field(default_factory=dict)
     """The partitions that each source had when the app first read it."""
+    split: Sequence[str] = ()
+    """See `Manifest.split`."""
 
     def identity(self, topic: str) -> str:
         """Returns what a disk records of a topic that it follows, which differs after a reset or a rescale."""

@@ -4,16 +4,19 @@ import logging
 from bisect import bisect_left
 from collections.abc import Generator, Mapping
 from operator import itemgetter
-from typing import Final
+from typing import Final, Protocol
 
 from thalweg.broker.interface import Fetched
+from thalweg.core.clock import Clock
 from thalweg.core.errors import FormatError
 from thalweg.runtime.deployment.topic_changes import shrunk_topic
+from thalweg.runtime.deployment.topics import Layout
 from thalweg.runtime.formats.topic_io import LogReader
+from thalweg.runtime.metrics import WorkerMetrics
 from thalweg.runtime.restore.bounds import LogBounds
-from thalweg.runtime.slot.services import Services
 from thalweg.state.disk import Changes, DiskDamagedError
 from thalweg.state.memory import MemoryDisk
+from thalweg.state.open_disks import OpenDisks
 from thalweg.state.stores import FORMAT, ChangelogPosition, Stores
 
 log = logging.getLogger("thalweg")
@@ -25,6 +28,19 @@ def disk_name(slot: int) -> str:
     return f"slot-{slot}"
 
 
+class FollowerServices(Protocol):
+    """The part of a worker's `Services` that a follower uses, so that a command can follow changelogs too."""
+
+    @property
+    def layout(self) -> Layout: ...
+    @property
+    def disks(self) -> OpenDisks: ...
+    @property
+    def clock(self) -> Clock: ...
+    @property
+    def metrics(self) -> WorkerMetrics: ...
+
+
 class ChangelogFollower:
     """Brings one slot's disk forward along its changelogs. It writes nothing to Kafka, so it need not own the slot.
 
@@ -32,7 +48,7 @@ class ChangelogFollower:
     call, with the bounds that were taken after the last owner's commit had ended.
     """
 
-    def __init__(self, slot: int, services: Services, logs: LogReader) -> None:
+    def __init__(self, slot: int, services: FollowerServices, logs: LogReader) -> None:
         self.done = self.total = 0
         """The changelog offsets that the latest call has passed, and those that it has to pass."""
         self._slot = slot

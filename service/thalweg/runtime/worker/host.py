@@ -43,7 +43,7 @@ def started_worker(
         if settings.drain:
             wait_until_stopped(broker, plan.app, clock)
         layout = prepare_patiently(broker, plan, settings, clock)
-        disks = RocksDisks(directory, MemoryBudget.of(settings.memory).disks, _open_files(layout.slots))
+        disks = RocksDisks(directory, MemoryBudget.of(settings.memory).disks, open_files(layout.slots))
         worker = Worker(layout, settings, broker, disks, clock, settings.instance_id or identity, registry)
         stack.enter_context(_on_signals(worker.leave))
         stack.enter_context(logging_when_stuck(worker))
@@ -84,7 +84,7 @@ def _on_signals(stop: Callable[[], None]) -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def _open_files(slots: int) -> int:
+def open_files(slots: int) -> int:
     """How many table files each database may keep open, after raising the limit as far as it goes."""
     limit = 1024
     with suppress(ImportError):
