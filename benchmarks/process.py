@@ -21,6 +21,12 @@ class Running:
         if (code := self._process.poll()) is not None:
             raise BenchmarkError(f"exited with {code}; see {self._log}")
 
+    def has_finished(self) -> bool:
+        """For a command that should end by itself. Raises if it has failed."""
+        if self._process.poll():
+            self.check()
+        return self._process.returncode == 0
+
     def cpu_seconds(self) -> float:
         # After the name in brackets, fields 12 to 15 are user and system ticks, then the same of ended children.
         ticks = sum(int(field) for stat in self._read("stat") for field in stat.rpartition(")")[2].split()[11:15])

@@ -20,6 +20,8 @@ COLUMNS: Final = {
     "p99_ms": "p99 ms",
     "empty_s": "Empty disk, s",
     "kept_s": "Disk kept, s",
+    "rescale_s": "Rescale, s",
+    "restore_s": "Restore, s",
     "startup_s": "Start-up, s",
     "records": "Input",
     "timed_s": "Timed, s",

@@ -25,7 +25,7 @@ SLOWER_TO_BUILD: Final = 10
 
 def prepare(rig: Rig, case: Case) -> None:
     for each in (_with_few_keys(case), case):
-        _build(rig, each)
+        build(rig, each)
 
 
 def restore(rig: Rig, case: Case, *, then_kill: bool) -> Outcome:
@@ -35,8 +35,8 @@ def restore(rig: Rig, case: Case, *, then_kill: bool) -> Outcome:
     seconds = {}
     for figure, each in starts.items():
         if figure != "kept_s":
-            rig.wipe_disk(_app(each))
-        seconds[figure], verdict = _probe(rig, each)
+            rig.wipe_disk(app_of(each))
+        seconds[figure], verdict = probe(rig, each)
         if verdict.kind != "exact":
             return Outcome(verdict)
     startup = seconds.pop("startup_s")
@@ -48,17 +48,21 @@ def _with_few_keys(case: Case) -> Case:
     return replace(case, clicks=replace(case.clicks, records=FEW_KEYS, users=FEW_KEYS))
 
 
-def _app(case: Case) -> str:
+def app_of(case: Case) -> str:
     """The same in every run, so that a broker that is kept needs the state built only once."""
-    return f"restore-{case.engine}-{case.clicks.name}"
+    return f"{case.job}-{case.engine}-{case.clicks.name}"
 
 
 def _probes(case: Case) -> str:
-    return f"{_app(case)}-probes"
+    return f"{app_of(case)}-probes"
 
 
-def _build(rig: Rig, case: Case) -> None:
-    app, source = _app(case), rig.topic(case.clicks)
+def inputs_of(rig: Rig, case: Case) -> list[str]:
+    return [rig.topic(case.clicks), _probes(case)]
+
+
+def build(rig: Rig, case: Case) -> None:
+    app, source = app_of(case), rig.topic(case.clicks)
     total = case.clicks.records + CLOSERS * case.clicks.partitions
     for topic in {_probes(case), output_of(app)} - rig.cluster.topics():
         rig.cluster.create(topic, case.clicks.partitions)
@@ -89,10 +93,10 @@ def _send_probe(rig: Rig, case: Case) -> list[str]:
     return users
 
 
-def _probe(rig: Rig, case: Case) -> tuple[float, Verdict]:
-    """Starts the engine with a probe waiting, and ends it with SIGKILL as soon as it has answered."""
-    app = _app(case)
-    inputs = [rig.topic(case.clicks), _probes(case)]
+def probe(rig: Rig, case: Case, *, gently: bool = False) -> tuple[float, Verdict]:
+    """Starts the engine with a probe waiting, and ends it, with SIGKILL unless `gently`, once it has answered."""
+    app = app_of(case)
+    inputs = inputs_of(rig, case)
     users = _send_probe(rig, case)
     unanswered = {user.encode() for user in users}
     with (
@@ -107,6 +111,8 @@ def _probe(rig: Rig, case: Case) -> tuple[float, Verdict]:
             if reader.poll(0.02):
                 unanswered -= {key for key, _ in reader.messages}
         seconds = time.monotonic() - start
+        if gently:
+            running.interrupt()
     # The probe of a run that failed may be answered now, too.
     answers = ((key.decode(), int(value)) for key, value in reader.messages if key.decode() in users)
     return seconds, judge(dict.fromkeys(users, 2), answers, may_update=False)

@@ -89,7 +89,10 @@ class Rig:
         shutil.rmtree(self.scratch / app, ignore_errors=True)
 
     @contextmanager
-    def start(self, case: Case, app: str, inputs: Sequence[str], commit_ms: int) -> Iterator[Running]:
+    def start(
+        self, case: Case, app: str, inputs: Sequence[str], commit_ms: int, action: str = "run"
+    ) -> Iterator[Running]:
+        """`action` is the command that thalweg is started with."""
         state = self.scratch / app
         state.mkdir(parents=True, exist_ok=True)
         settings = {
@@ -114,8 +117,9 @@ class Rig:
         }
         command = ENGINES[case.engine].command()
         if case.engine == "thalweg":
+            command[command.index("run")] = action
             command += ["--brokers", self.cluster.address, "--state-dir", str(state), *case.flags]
-            command += ["--commit-interval", f"{commit_ms}ms"]
+            command += ["--commit-interval", f"{commit_ms}ms"] if action == "run" else []
             command += ["--schema-registry", self.registry_url] if case.job == "avro" else []
         if self.profiler:
             command = self.profiler(command)

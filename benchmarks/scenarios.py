@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Final, Literal
 
-from benchmarks import backlog, latency, restore
+from benchmarks import backlog, latency, rescale, restore
 from benchmarks.clicks import Clicks
 from benchmarks.results import Outcome
 from benchmarks.rig import Case, Rig
@@ -60,6 +60,7 @@ def scenarios(scale: float) -> dict[str, list[Cell]]:
         **jobs,
         **_latencies([case("filter"), case("filter", "kafka-streams")], size(1000), seconds=max(10 * scale, 1)),
         "restore": _restores(size(5000)),
+        "rescale": _rescales(size(5000)),
         "memory": _memory(keys=size(10 * BUDGET_MIB * 1.024), skewed=size(500)),
         "large-records": _large_records(scale),
         **_tenfold(size),
@@ -86,6 +87,12 @@ def _restores(keys: int) -> list[Cell]:
         Cell("thalweg", ours, partial(restore.restore, then_kill=True), restore.prepare),
         Cell("kafka-streams", theirs, partial(restore.restore, then_kill=False), restore.prepare),
     ]
+
+
+def _rescales(keys: int) -> list[Cell]:
+    flags = ("--instance-id", "only", "--kafka", "session.timeout.ms=6000")
+    case = Case("thalweg", "regrouped-repeats", Clicks(keys, users=keys, spread="in-turn"), flags)
+    return [Cell("thalweg", case, rescale.measure, rescale.prepare)]
 
 
 def _memory(keys: int, skewed: int) -> list[Cell]:

@@ -47,6 +47,8 @@ TARGETS: Final = (
     _lower("latency-loaded", "p99 over kafka-streams", "p99_ms", "thalweg", "kafka-streams", 1),
     _lower("restore", "time over kafka-streams", "empty_s", "thalweg", "kafka-streams", 1),
     Target("restore", "disk kept over disk empty", ("thalweg", "kept_s"), ("thalweg", "empty_s"), "at most", 0.1),
+    Target("rescale", "time over a restore", ("thalweg", "rescale_s"), ("thalweg", "restore_s"), "at most", 3),
+    Target("rescale", "peak memory over budget", ("thalweg", "peak_mib"), ("thalweg", "budget_mib"), "at most", 1),
     Target("memory", "speed on disk over in memory", ("on disk", "speed"), ("in memory", "speed"), "at least", 1 / 3),
     Target("memory", "peak memory over budget", ("on disk", "peak_mib"), ("on disk", "budget_mib"), "at most", 1),
     *(

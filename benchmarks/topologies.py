@@ -111,6 +111,9 @@ def build(job: str, name: str, source: str, second_source: str, output: str) -> 
             clicks.merge(read(second_source)).count(name="totals").to_stream().of_type(int).filter(
                 lambda count: count > 1
             ).to(numbers)
+        case "regrouped-repeats":
+            by_user = clicks.merge(read(second_source)).group_by(lambda c: c.user, key=str, name="by-user")
+            by_user.count(name="totals").to_stream().of_type(int).filter(lambda count: count > 1).to(numbers)
         case "profiles":
             clicks.aggregate(Profile, Profile.add, name="profiles").map(lambda p: p.clicks).to(numbers)
         case "near-timers" | "far-timers":
