@@ -128,6 +128,9 @@ again: {{ quote $again }}
 {{- $env = append $env (dict "name" "THALWEG_AGAIN" "value" .) }}
 {{- end }}
 {{- end }}
+{{- if eq "rescale" (include "thalweg.operation" .) }}
+{{- $env = append $env (dict "name" "THALWEG_GUARANTEE" "value" .Values.guarantee) }}
+{{- end }}
 {{- include "thalweg.jobPod" (dict "root" . "args" $args "env" $env) }}
 {{- end }}
 

@@ -1,12 +1,14 @@
 """`thalweg rescale`."""
 
 from collections.abc import Iterator
+from contextlib import ExitStack
 from typing import Final
 
 import click
 
 from thalweg.cli.moving import MoveFlags, move_options
 from thalweg.cli.options import app_argument
+from thalweg.cli.requests import carrying_out, request_for, request_options
 from thalweg.dsl import Topology
 from thalweg.dsl.topology import plan_of
 from thalweg.operators.plan import Plan
@@ -22,13 +24,16 @@ SLOTS: Final = click.IntRange(1, 10_000)
 @click.option("--slots", type=SLOTS, required=True, help="The new number of slots, and so the most workers.")
 @click.option("--yes", is_flag=True, help="Carry out the rescale. Without this flag, it is only described.")
 @move_options
-def command(app: Topology, flags: MoveFlags, slots: int, yes: bool) -> None:
+@request_options
+def command(app: Topology, flags: MoveFlags, slots: int, yes: bool, request: str | None, again: str | None) -> None:
     """Moves a stopped app's state to another number of slots.
 
     If it is cut short, run it again. No instance can start until it has finished.
     """
-    plan = plan_of(app)
-    with flags.mover(plan) as mover:
+    plan, asked = plan_of(app), request_for(f"rescale --slots {slots}", request, again)
+    with flags.mover(plan) as mover, ExitStack() as stack:
+        if asked:
+            stack.enter_context(carrying_out(mover.broker, plan, asked, mover.settings, mover.clock, yes=yes))
         proposal = propose(mover, slots)
         for line in described(plan, proposal):
             click.echo(line)

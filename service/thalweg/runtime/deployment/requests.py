@@ -38,6 +38,11 @@ class Request(NamedTuple):
     """Tells a deliberate repetition from the request that it repeats."""
 
     @property
+    def forgets_state(self) -> bool:
+        """A rescale forgets nothing. It also reads input itself, so moved offsets do not show that the app has run."""
+        return not self.action.startswith("rescale")
+
+    @property
     def key(self) -> bytes:
         return msgspec.json.encode(self)
 
@@ -107,7 +112,7 @@ def open_request(broker: Broker, plan: Plan, request: Request, now: int) -> Reco
     later = {key for key, offset in offsets.items() if own and offset >= own.first_offset} - {request.key}
     # Release 0.1.0 does not note its starts, but its commits show.
     has_moved = own and own.input_offsets is not None and not _committed(broker, plan) <= own.input_offsets
-    if _START in later or has_moved:
+    if _START in later or (has_moved and request.forgets_state):
         raise RefusedError(f"{name} is called off, as the app has run since it was made. {remedy}")
     if later or own is None:
         raise RefusedError(f"{name} is called off, as another has taken its place. {remedy}")

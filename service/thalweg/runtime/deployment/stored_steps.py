@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from contextlib import closing
+from typing import Final
 
 from thalweg.broker.interface import Broker, Partition
 from thalweg.core.errors import RefusedError
@@ -12,6 +13,9 @@ from thalweg.runtime.deployment.topics import TopicNames
 from thalweg.runtime.deployment.upgrade import design_of, problems
 from thalweg.runtime.formats.progress import Progress, last_progress
 from thalweg.runtime.formats.topic_io import LogReader
+
+PATIENCE: Final = 70.0
+"""Long enough for the open transaction of an instance that was killed to time out."""
 
 
 def step_of(plan: Plan, store: str, others: Collection[str] = ()) -> Step:
@@ -39,4 +43,5 @@ def read_progress(broker: Broker, names: TopicNames, slots: int, *, stable: bool
     logs = [Partition(names.progress, slot) for slot in range(slots)]
     starts, ends = broker.start_offsets(logs), broker.end_offsets(logs, stable=stable)
     with closing(LogReader(broker)) as reader:
-        return dict.fromkeys(range(slots), Progress()) | dict(reader.blocking(last_progress(reader, starts, ends)))
+        found = dict(reader.blocking(last_progress(reader, starts, ends), PATIENCE))
+    return dict.fromkeys(range(slots), Progress()) | found

@@ -1,13 +1,13 @@
 """Copies one step's stores, or one global table, onto scratch disks. The app may be running meanwhile."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Final, NoReturn, TypeVar, cast
 
 from thalweg.broker.errors import UnavailableError
-from thalweg.broker.interface import Broker, Partition
+from thalweg.broker.interface import Broker
 from thalweg.core.batch import Batch
 from thalweg.core.clock import Clock
 from thalweg.core.codec import Registry
@@ -19,12 +19,10 @@ from thalweg.operators.plan import GlobalSource, Plan, Step
 from thalweg.runtime.deployment.manifest import read_manifest, recorded_sizing
 from thalweg.runtime.deployment.sizing import Sizing
 from thalweg.runtime.deployment.startup import users_topics
-from thalweg.runtime.deployment.stored_steps import read_progress, refuse_misfits
+from thalweg.runtime.deployment.stored_steps import refuse_misfits
 from thalweg.runtime.deployment.topics import Layout, TopicNames
-from thalweg.runtime.formats.topic_io import LogReader
 from thalweg.runtime.metrics import WorkerMetrics
-from thalweg.runtime.restore.bounds import LogBounds
-from thalweg.runtime.restore.follower import ChangelogFollower
+from thalweg.runtime.restore.local_copy import Copier
 from thalweg.runtime.settings import MIB
 from thalweg.runtime.slot.error_handler import ErrorHandler
 from thalweg.runtime.slot.global_tables import GlobalTables
@@ -80,27 +78,6 @@ def _not_in_a_query(name: str, *_: object) -> NoReturn:
     raise ThalwegError(f"a step cannot `{name}` while its store is only being read")
 
 
-@dataclass(frozen=True)
-class _OneStep:
-    """Stands in for a worker's services and their layout, so that a follower follows only one step's changelogs."""
-
-    whole: Layout
-    step: Step
-    disks: OpenDisks
-    clock: Clock
-    metrics: WorkerMetrics = field(default_factory=WorkerMetrics)
-
-    @property
-    def layout(self) -> "_OneStep":
-        return self
-
-    def changelogs(self, slot: int) -> dict[str, Partition]:
-        return {store.name: Partition(self.whole.names.changelog(store.name), slot) for store in self.step.stores}
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.whole, name)
-
-
 def copy_step(scratch: Scratch, plan: Plan, step: Step) -> list[StepCopy]:
     """Returns each slot's copy, as of a recent commit of that slot. It writes nothing to Kafka."""
     broker, manifest = scratch.broker, read_manifest(scratch.broker, plan.app)
@@ -110,21 +87,13 @@ def copy_step(scratch: Scratch, plan: Plan, step: Step) -> list[StepCopy]:
         raise RefusedError(f"nothing is deployed as {plan.app!r}, so it has no state. Check APP and --brokers")
     refuse_misfits(broker, plan, manifest, [step])
     names = TopicNames(plan.app, sizing.topic_set)
-    saved = read_progress(broker, names, sizing.slots, stable=True)
-    topics = broker.topics([names.changelog(store.name) for store in step.stores])
-    services = _OneStep(Layout(plan, topics, sizing), step, scratch.disks, scratch.clock)
-    logs = [log for slot in saved for log in services.changelogs(slot).values()]
-    # Stable offsets lie between two commits, and need no open transaction to end.
-    bounds = LogBounds(plan.app, {}, broker.start_offsets(logs), broker.end_offsets(logs, stable=True))
-
-    def follow(slot: int) -> Iterator[StepCopy | None]:
-        progress, follower = saved[slot], ChangelogFollower(slot, cast(Any, services), reader)
-        stores, _ = yield from follower.follow(bounds, progress.changelog_ends)
+    stores = [store.name for store in step.stores]
+    layout = Layout(plan, broker.topics(list(map(names.changelog, stores))), sizing)
+    copies = []
+    for held, progress in Copier(broker, layout, scratch.disks, scratch.clock, _BUFFER).copy_recent(stores):
         watermark = found.watermark if (found := progress.steps.get(str(step.name))) else NO_TIME
-        yield StepCopy(stores, watermark, scratch.registry, scratch.clock.now)
-
-    with closing(LogReader(broker, _BUFFER)) as reader:
-        return [copy for slot in saved for copy in reader.blocking(follow(slot))]
+        copies.append(StepCopy(held, watermark, scratch.registry, scratch.clock.now))
+    return copies
 
 
 class _BadRows:

@@ -6,7 +6,7 @@ from collections.abc import Generator, Mapping
 from operator import itemgetter
 from typing import Final, Protocol
 
-from thalweg.broker.interface import Fetched
+from thalweg.broker.interface import Fetched, Partition
 from thalweg.core.clock import Clock
 from thalweg.core.errors import FormatError
 from thalweg.runtime.deployment.topic_changes import shrunk_topic
@@ -48,13 +48,16 @@ class ChangelogFollower:
     call, with the bounds that were taken after the last owner's commit had ended.
     """
 
-    def __init__(self, slot: int, services: FollowerServices, logs: LogReader) -> None:
+    def __init__(
+        self, slot: int, services: FollowerServices, logs: LogReader, only: Mapping[str, Partition] | None = None
+    ) -> None:
+        """With `only`, it follows just these changelogs, which are given by their stores' names."""
         self.done = self.total = 0
         """The changelog offsets that the latest call has passed, and those that it has to pass."""
         self._slot = slot
         self._services = services
         self._logs = logs
-        self._changelogs = services.layout.changelogs(slot)
+        self._changelogs = services.layout.changelogs(slot) if only is None else only
 
     def follow(
         self, bounds: LogBounds, committed_ends: Mapping[str, int] | None

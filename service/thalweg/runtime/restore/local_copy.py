@@ -1,24 +1,21 @@
 """Copies what slots have committed onto local disks, for a command that is not one of the app's workers."""
 
-from collections.abc import Callable, Collection, Generator, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
-from typing import Final, NamedTuple
+from typing import NamedTuple
 
 from thalweg.broker.interface import Broker, Partition
 from thalweg.core.clock import Clock
+from thalweg.runtime.deployment.stored_steps import PATIENCE, read_progress
 from thalweg.runtime.deployment.topics import Layout
-from thalweg.runtime.formats.progress import Progress, last_progress
+from thalweg.runtime.formats.progress import Progress
 from thalweg.runtime.formats.topic_io import LogReader
-from thalweg.runtime.memory import MemoryBudget
 from thalweg.runtime.metrics import WorkerMetrics
 from thalweg.runtime.restore.bounds import LogBounds
 from thalweg.runtime.restore.follower import ChangelogFollower
 from thalweg.state.open_disks import OpenDisks
 from thalweg.state.stores import Stores
-
-PATIENCE: Final = 70.0
-"""Long enough for the open transaction of an instance that was killed to time out."""
 
 
 class SlotCopy(NamedTuple):
@@ -27,43 +24,53 @@ class SlotCopy(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Copier:
+class Copier:
+    """Brings each slot's disk up to a commit of that slot, and writes nothing to Kafka. The caller closes the disks."""
+
+    broker: Broker
     layout: Layout
     disks: OpenDisks
     clock: Clock
+    buffer: int
     metrics: WorkerMetrics = field(default_factory=WorkerMetrics)
 
+    def copy_last(self, advance: Callable[[int], object]) -> list[SlotCopy]:
+        """Waits out any commit that is under way. `advance` is told of the changelog records that are applied."""
+        broker, layout = self.broker, self.layout
+        bounds = LogBounds.fetch(broker, layout, range(layout.slots), PATIENCE)
+        return self._follow(bounds, read_progress(broker, layout.names, layout.slots), {}, advance)
 
-def copy_slots(
-    broker: Broker,
-    layout: Layout,
-    disks: OpenDisks,
-    clock: Clock,
-    memory: int,
-    slots: Collection[int] | None = None,
-    advance: Callable[[int], object] = bool,
-) -> dict[int, SlotCopy]:
-    """Brings each slot's disk up to its last commit, and writes nothing to Kafka. The caller closes the disks.
+    def copy_recent(self, stores: Collection[str]) -> list[SlotCopy]:
+        """Copies only these stores. The app may be running, and the plan's other steps need not be deployed."""
+        broker, layout = self.broker, self.layout
+        saved = read_progress(broker, layout.names, layout.slots, stable=True)
+        only = {slot: {store: Partition(layout.names.changelog(store), slot) for store in stores} for slot in saved}
+        logs = [log for changelogs in only.values() for log in changelogs.values()]
+        # Stable offsets lie between two commits, and need no open transaction to end.
+        bounds = LogBounds(layout.plan.app, {}, broker.start_offsets(logs), broker.end_offsets(logs, stable=True))
+        return self._follow(bounds, saved, only, bool)
 
-    `advance` is told of the changelog records that are applied.
-    """
-    numbers = range(layout.slots) if slots is None else slots
-    bounds, copier = LogBounds.fetch(broker, layout, numbers, PATIENCE), _Copier(layout, disks, clock)
-    copies: dict[int, SlotCopy] = {}
+    def _follow(
+        self,
+        bounds: LogBounds,
+        saved: dict[int, Progress],
+        only: Mapping[int, Mapping[str, Partition]],
+        advance: Callable[[int], object],
+    ) -> list[SlotCopy]:
+        copies: dict[int, SlotCopy] = {}
 
-    def copy(slot: int, progress: Progress) -> Generator[None, None, None]:
-        stores, _ = yield from ChangelogFollower(slot, copier, logs).follow(bounds, progress.changelog_ends)
-        copies[slot] = SlotCopy(stores, progress)
+        def copy(slot: int) -> Iterator[None]:
+            follower = ChangelogFollower(slot, self, logs, only.get(slot))
+            stores, _ = yield from follower.follow(bounds, saved[slot].changelog_ends)
+            copies[slot] = SlotCopy(stores, saved[slot])
 
-    def side_by_side(unfinished: list[Iterator[None]]) -> Iterator[None]:
-        while unfinished:
-            before = copier.metrics.restored_records
-            unfinished = [each for each in unfinished if next(each, True) is None]
-            advance(copier.metrics.restored_records - before)
-            yield None
+        def side_by_side(unfinished: list[Iterator[None]]) -> Iterator[None]:
+            while unfinished:
+                before = self.metrics.restored_records
+                unfinished = [each for each in unfinished if next(each, True) is None]
+                advance(self.metrics.restored_records - before)
+                yield None
 
-    with closing(LogReader(broker, MemoryBudget.of(memory).reader)) as logs:
-        ends = {log: bounds.ends[log] for log in (Partition(layout.names.progress, slot) for slot in numbers)}
-        saved = dict(logs.blocking(last_progress(logs, bounds.starts, ends), PATIENCE))
-        list(logs.blocking(side_by_side([copy(slot, saved.get(slot, Progress())) for slot in numbers]), PATIENCE))
-    return dict(sorted(copies.items()))
+        with closing(LogReader(self.broker, self.buffer)) as logs:
+            list(logs.blocking(side_by_side(list(map(copy, saved))), PATIENCE))
+        return [copies[slot] for slot in saved]

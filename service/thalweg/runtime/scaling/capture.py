@@ -13,12 +13,14 @@ from thalweg.runtime.deployment.manifest import Manifest, recorded_sizing
 from thalweg.runtime.deployment.members import wait_until_stopped
 from thalweg.runtime.deployment.sizing import size_plan
 from thalweg.runtime.deployment.startup import users_topics
+from thalweg.runtime.deployment.stored_steps import PATIENCE, read_progress
 from thalweg.runtime.deployment.topic_changes import first_change
 from thalweg.runtime.deployment.topics import TOMBSTONE_RETENTION, Layout, TopicNames, tombstone_life
 from thalweg.runtime.formats import frames
-from thalweg.runtime.formats.progress import Progress, last_progress
+from thalweg.runtime.formats.progress import Progress
 from thalweg.runtime.formats.topic_io import LogReader, Offsets, read_range
-from thalweg.runtime.restore.local_copy import PATIENCE, copy_slots
+from thalweg.runtime.memory import MemoryBudget
+from thalweg.runtime.restore.local_copy import Copier
 from thalweg.runtime.scaling.compatibility import refuse_other_code
 from thalweg.runtime.scaling.image import Image, Mover, Page
 from thalweg.runtime.worker.clean_stop import stop_cleanly
@@ -58,10 +60,7 @@ def glimpse(mover: Mover, layout: Layout, manifest: Manifest) -> Image:
     """Returns an image with only the first few changelog records of each slot. The app may be running."""
     broker = mover.broker
     stores = {partition: store for slot in range(layout.slots) for store, partition in layout.changelogs(slot).items()}
-    logs = [*_progress_logs(layout), *stores]
-    starts, ends = broker.start_offsets(logs), broker.end_offsets(logs, stable=True)
-    with closing(LogReader(broker)) as reader:
-        saved = dict(reader.blocking(last_progress(reader, starts, {log: ends[log] for log in _progress_logs(layout)})))
+    starts, ends = broker.start_offsets(stores), broker.end_offsets(stores, stable=True)
     sections: defaultdict[tuple[int, str, int], dict[bytes, bytes | None]] = defaultdict(dict)
     near, room = {log: min(ends[log], starts[log] + _SAMPLED) for log in stores}, _SAMPLED_BYTES
     for fetched in read_range(broker, {log: starts[log] for log in stores}, near):
@@ -77,7 +76,7 @@ def glimpse(mover: Mover, layout: Layout, manifest: Manifest) -> Image:
             if number == slot and (live := {key: value for key, value in entries.items() if value is not None}):
                 yield Page(store, section, list(live), list(live.values()))
 
-    progress = [saved.get(slot, Progress()) for slot in range(layout.slots)]
+    progress = list(read_progress(broker, layout.names, layout.slots, stable=True).values())
     size = sum(ends[log] - starts[log] for log in stores)
     return Image(mover.plan.app, manifest, layout.sizing, progress, pages, size)
 
@@ -91,12 +90,12 @@ def captured(mover: Mover, layout: Layout, manifest: Manifest, disks: Disks) -> 
     def size() -> int:
         return sum(broker.end_offsets(logs).values()) - sum(broker.start_offsets(logs).values()) if logs else 0
 
-    opened = OpenDisks(disks)
+    opened, buffer = OpenDisks(disks), MemoryBudget.of(settings.memory).reader
     try:
         if manifest.phase != "sealed":  # A drain has left nothing on its way.
             # The clean stop would restore the disks too, but could not show how far it is.
             with mover.meter("Reading the state", size()) as advance:
-                copy_slots(broker, layout, opened, clock, settings.memory, advance=advance)
+                Copier(broker, layout, opened, clock, buffer).copy_last(advance)
             opened.close_all()
             with mover.meter("Emptying the repartition topics", 0):
                 stop_cleanly(broker, plan, settings, disks, clock, mover.registry, tuning=mover.tuning)
@@ -104,8 +103,8 @@ def captured(mover: Mover, layout: Layout, manifest: Manifest, disks: Disks) -> 
             layout = replace(layout, topics={**layout.topics, **users_topics(broker, plan)})
         cut = broker.end_offsets(_progress_logs(layout))
         with mover.meter("Reading the last changes", 0) as advance:
-            copies = copy_slots(broker, layout, opened, clock, settings.memory, advance=advance)
-        progress = [copy.progress for copy in copies.values()]
+            copies = Copier(broker, layout, opened, clock, buffer).copy_last(advance)
+        progress = [copy.progress for copy in copies]
         if broker.end_offsets(cut) != cut or _has_rows_on_their_way(mover, layout, progress):
             raise started_meanwhile(plan.app)
 

@@ -7,7 +7,7 @@ from math import gcd
 
 from thalweg.broker.interface import NewTopic, Partition, TopicInfo
 from thalweg.core.errors import RefusedError
-from thalweg.operators.plan import Plan
+from thalweg.operators.plan import Plan, Step
 from thalweg.runtime.deployment.key_spelling import sample_keys
 from thalweg.runtime.deployment.sizing import Sizing, input_name, keyed_steps, partitioned_alike, size_plan
 from thalweg.runtime.deployment.topic_settings import configured, create_as_allowed, unsafe_setting
@@ -20,14 +20,16 @@ from thalweg.runtime.scaling.image import Image, Mover, Page
 from thalweg.state.stores import changelog_key
 
 
-def widths_for(plan: Plan, topics: Mapping[str, TopicInfo], slots: int) -> dict[str, int]:
-    """Returns how many of so many slots can read each input."""
+def widths_for(
+    plan: Plan, topics: Mapping[str, TopicInfo], slots: int, former_counts: Mapping[Step, int] | None = None
+) -> dict[str, int]:
+    """Returns how many of so many slots can read each input. See `size_plan` for `former_counts`."""
     widths = {}
     for step, group in partitioned_alike(plan).items():
         counts = [topics[plan.sources[member].topic].partitions for member in group if member in plan.sources]
         if counts and keyed_steps(plan, step):
             widths[input_name(step)] = max(each for each in range(1, slots + 1) if gcd(*counts) % each == 0)
-    return size_plan(plan, topics, Sizing(slots, widths)).widths
+    return size_plan(plan, topics, Sizing(slots, widths), former_counts).widths
 
 
 def free_set(mover: Mover, lowest: int) -> int:

@@ -4,12 +4,13 @@ from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
-from thalweg.broker.interface import Broker, Partition
+from thalweg.broker.interface import Partition
 from thalweg.core.codec import Registry
 from thalweg.core.errors import RefusedError
 from thalweg.core.time import format_time
-from thalweg.core.watermarks import NO_WATERMARK
+from thalweg.core.watermarks import NO_WATERMARK, Watermark, WatermarkStatus
 from thalweg.operators.plan import Step
+from thalweg.runtime.deployment.growth import SWITCHING_TIME
 from thalweg.runtime.deployment.placement import placement_rule
 from thalweg.runtime.deployment.topics import Layout
 from thalweg.runtime.formats.progress import InputProgress, Progress, StepProgress, input_key
@@ -19,25 +20,27 @@ from thalweg.runtime.scaling.image import Image
 
 
 def source_positions(
-    broker: Broker, image: Image, target: Layout, offsets: Offsets | None = None
+    image: Image, target: Layout, now: int, offsets: Offsets | None = None
 ) -> dict[Partition, InputProgress]:
     """Returns the progress of each partition of the sources that the image knows. `offsets` replace its own."""
     positions: dict[Partition, InputProgress] = {}
     for step in target.plan.sources:
         if not (width := image.width(target.plan, step)):
             continue
-        for partition, start in broker.start_offsets(target.partitions(step)).items():
+        for partition in target.partitions(step):
             slot = partition.number % width
             inputs = image.progress[slot].inputs
             saved = inputs.get(input_key(partition, slot))
             if saved is None and partition.topic in inputs and partition.number < target.widths[step]:
                 # It was added since, and gets a slot of its own, which could not tell that from a first start.
-                watermark = inputs[partition.topic].watermarks.get(slot, NO_WATERMARK)
-                saved = InputProgress(start, watermarks={partition.number: watermark})
+                time = inputs[partition.topic].watermarks.get(slot, NO_WATERMARK).time
+                saved = InputProgress(0, watermarks={partition.number: Watermark(time, WatermarkStatus.ACTIVE)})
             if saved is not None:
                 positions[partition] = saved
     for partition, offset in (offsets or {}).items():
-        positions[partition] = InputProgress(offset, watermarks=positions.get(partition, InputProgress(0)).watermarks)
+        watermarks = positions[partition].watermarks if partition in positions else {}
+        new_until = 0 if target.slot_reading(partition) == partition.number else now + SWITCHING_TIME
+        positions[partition] = InputProgress(offset, watermarks=watermarks, new_until=new_until)
     return positions
 
 

@@ -132,7 +132,7 @@ def _prepare_switch(mover: Mover, lock: ManifestLock, new: Sizing, disks: Disks)
     admitted = with_fields(mover, settings=with_fields(mover.settings, moving=True))
     with captured(admitted, old, manifest, disks) as (image, cut):
         target = target_layout(mover, image, users_topics(broker, plan), new)
-        positions = source_positions(broker, image, target)
+        positions = source_positions(image, target, mover.clock.now())
         progress = new_progress(image, target, positions, mover.registry)
         created = create(mover, topics_of_set(mover, target))
         entries = fill(mover, image, target, progress)

@@ -1,5 +1,7 @@
 """Saves a stopped app to files, and loads those under a name that has no state."""
 
+from collections import Counter
+from collections.abc import Mapping
 from contextlib import AbstractContextManager, closing, suppress
 from dataclasses import replace as with_fields
 from pathlib import Path
@@ -9,15 +11,18 @@ from uuid import uuid4
 from msgspec.structs import replace
 
 from thalweg.broker.errors import BrokerError
-from thalweg.broker.interface import NewTopic, partitions_in
+from thalweg.broker.interface import NewTopic, TopicInfo, partitions_in
 from thalweg.core.errors import RefusedError
+from thalweg.operators.plan import Step
 from thalweg.runtime.deployment.added_settings import added_settings
 from thalweg.runtime.deployment.manifest import Manifest, Moves, read_manifest
 from thalweg.runtime.deployment.members import wait_until_stopped
-from thalweg.runtime.deployment.sizing import Sizing, size_plan
+from thalweg.runtime.deployment.sizing import Sizing, keyed_steps, size_plan
 from thalweg.runtime.deployment.startup import users_topics
+from thalweg.runtime.deployment.survey import Survey
 from thalweg.runtime.deployment.topics import COMPACTED, Layout, TopicNames, manifest_topic
 from thalweg.runtime.deployment.upgrade import design_of, upgraded
+from thalweg.runtime.formats.progress import input_partition
 from thalweg.runtime.formats.topic_io import Offsets
 from thalweg.runtime.scaling.capture import captured, deployed_layout
 from thalweg.runtime.scaling.compatibility import is_same_topic, refuse_foreign, refuse_other_inputs
@@ -74,9 +79,11 @@ def load(mover: Mover, directory: Path, slots: int | None = None, offsets: Offse
     if slots == image.sizing.slots and offsets is None:
         sizing = size_plan(plan, topics, replace(image.sizing, topic_set=topic_set))
     else:
-        sizing = Sizing(slots, widths_for(plan, topics, slots), topic_set)
+        sizing = Sizing(
+            slots, widths_for(plan, topics, slots, _former_counts(mover, image, topics, offsets)), topic_set
+        )
     target = target_layout(mover, image, topics, sizing)
-    positions = source_positions(broker, image, target, offsets)
+    positions = source_positions(image, target, mover.clock.now(), offsets)
     if offsets is None:
         refuse_other_inputs(mover, image, topics, positions)
     progress = new_progress(image, target, positions, mover.registry)
@@ -103,6 +110,24 @@ def load(mover: Mover, directory: Path, slots: int | None = None, offsets: Offse
         lock.write(replace(loaded, internal=begun.internal | created))
         lock.delete_leftovers()
     return Copied(image.app, saved_at, slots, entries, image.manifest.phase == "sealed")
+
+
+def _former_counts(
+    mover: Mover, image: Image, topics: Mapping[str, TopicInfo], offsets: Offsets | None
+) -> dict[Step, int]:
+    """Returns the count by which the unread records of each grown source may have been placed.
+
+    One slot must read those and their keys' later records, to keep them in order. Sources that steps read by key are
+    left out, since `check_unread` looks at each of their records.
+    """
+    plan = mover.plan
+    if offsets is None:
+        saved = Counter(input_partition(key, 0).topic for slot in image.progress for key in slot.inputs)
+        counts = {step: saved[source.topic] for step, source in plan.sources.items()}
+    else:
+        counts = Survey(mover.broker, plan, topics, image.manifest, offsets).former_counts(None)
+    grown = (step for step, count in counts.items() if 0 < count < topics[plan.sources[step].topic].partitions)
+    return {step: counts[step] for step in grown if not keyed_steps(plan, step)}
 
 
 def _vacant_manifest(mover: Mover) -> Manifest:
@@ -139,6 +164,7 @@ def _loaded_manifest(mover: Mover, image: Image, target: Layout, moves: Moves) -
         inputs=now | {name: saved.inputs[name] for name in same},
         grown={name: growth for name, growth in saved.grown.items() if name in same},
         watched={name: keys for name, keys in saved.watched.items() if name in same},
+        trusted={name: count for name, count in saved.trusted.items() if name in same},
         split=list(target.split),
         placed=sorted({*saved.placed, *target.split}),
         generation="" if all(topic.has_id for topic in target.topics.values()) else uuid4().hex,
