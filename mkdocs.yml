@@ -60,6 +60,7 @@ nav:
       - how-to/deployment.md
       - how-to/security.md
       - how-to/operations.md
+      - how-to/logs-and-traces.md
       - how-to/upgrades.md
       - how-to/from-faust.md
   - Reference:

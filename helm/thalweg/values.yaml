@@ -19,7 +19,7 @@ resources:
 guarantee: exactly-once
 commitInterval: 100ms
 replicationFactor: null  # of internal topics; null takes the broker's default
-logFormat: json
+logFormat: json  # or text, or "" to keep the logging that the app sets up
 # A Pod that returns within 45 s keeps its partitions, and those of one that does not return wait that long.
 # Autoscaling removes Pods often, so it switches this off.
 staticMembership: true

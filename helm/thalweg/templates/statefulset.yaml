@@ -76,7 +76,7 @@ spec:
             - name: THALWEG_COMMIT_INTERVAL
               value: {{ .Values.commitInterval }}
             - name: THALWEG_LOG_FORMAT
-              value: {{ .Values.logFormat }}
+              value: {{ .Values.logFormat | quote }}
             {{- if .Values.queries.token }}
             - name: THALWEG_TOKEN_FILE
               value: /etc/thalweg/secrets/token

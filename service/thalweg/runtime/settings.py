@@ -3,6 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Final, Literal, TypeAlias
 
+from thalweg.core.errors import RefusedError
+from thalweg.core.extras import require_extra
+
 Guarantee: TypeAlias = Literal["exactly-once", "at-least-once", "at-most-once"]
 
 MIB: Final = 2**20
@@ -41,3 +44,11 @@ class Settings:
     """Names whose stored data this code may drop."""
     drop_unreadable: frozenset[str] = frozenset()
     """The stores from which a slot, as it starts, drops the values that do not decode."""
+    trace_ratio: float = 0.0
+    """The share of the records that get OpenTelemetry spans."""
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.trace_ratio <= 1:
+            raise RefusedError(f"the trace ratio is {self.trace_ratio}; give a share from 0 to 1, such as 0.01")
+        if self.trace_ratio:
+            require_extra("tracing", "tracing", "opentelemetry", "opentelemetry.trace")

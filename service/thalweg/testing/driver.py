@@ -47,6 +47,8 @@ class Driver:
 
     `topic_config` gives Kafka's settings for topics by name, such as `{"totals": {"cleanup.policy": "compact"}}`. A
     result that they would refuse goes to the error policy, as in production.
+
+    `trace_ratio` is the share of the records that get OpenTelemetry spans, as with `thalweg run --trace-ratio`.
     """
 
     def __init__(
@@ -56,6 +58,7 @@ class Driver:
         partitions: int = 2,
         now: Time | None = None,
         topic_config: Mapping[str, Mapping[str, str]] | None = None,
+        trace_ratio: float = 0.0,
     ) -> None:
         if partitions < 1:
             raise ValueError(f"partitions must be 1 or more, not {partitions}")
@@ -69,7 +72,7 @@ class Driver:
         self._broker = MemoryBroker(self._clock, exact_timestamps=True)
         self._registry = MemoryRegistry()
         self._disks = MemoryDisks()
-        self._settings = Settings(instance_id="driver", poll_timeout=_FOREVER)
+        self._settings = Settings(instance_id="driver", poll_timeout=_FOREVER, trace_ratio=trace_ratio)
         self._producer = self._broker.writer(2**24)
         self._running: tuple[Worker, Callable[[], None]] | None = None
         self._read_so_far: Counter[str] = Counter()

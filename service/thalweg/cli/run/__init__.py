@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, get_args
 from uuid import uuid4
 
 import click
+from click.core import ParameterSource
 
 from thalweg.cli.check import accept_change_option
 from thalweg.cli.connection import Connection
@@ -76,6 +77,12 @@ log = logging.getLogger("thalweg")
 @click.option(
     "--log-level", type=click.Choice(LEVELS, case_sensitive=False), default="info", help="Lowest level logged."
 )
+@click.option(
+    "--trace-ratio",
+    type=click.FloatRange(0, 1),
+    default=0.0,
+    help="The share of records that get OpenTelemetry spans.",
+)
 @click.option("--replication-factor", type=click.IntRange(1), help="Copies of internal topics. [default: the broker's]")
 @topic_config_option
 @accept_change_option
@@ -105,7 +112,9 @@ def command(
 
     Start it several times, each with its own --state-dir, and the instances share the work.
     """
-    context, logs = click.get_current_context(), Logs(log_format, log_level)
+    context = click.get_current_context()
+    given = {name for name in context.params if context.get_parameter_source(name) is not ParameterSource.DEFAULT}
+    logs = Logs(log_format if "log_format" in given else None, log_level if "log_level" in given else None)
     logs.start()
     try:
         plan = plan_of(app)

@@ -29,12 +29,14 @@ def main(descriptor: int) -> int:
         job = Job.decode(pipe.recv_bytes())
     except EOFError:
         return 1
-    job.logs.start()
     handle = LocalHandle() if job.settings.advertise else None
     # A supervisor that goes first was killed, so its workers crash too. Nothing is lost by that.
     answer_supervisor(pipe, handle, on_orphaned=lambda: os._exit(1))
     try:
-        plan = plan_of(load_app(job.app_reference))
+        try:
+            plan = plan_of(load_app(job.app_reference))
+        finally:
+            job.logs.start()
         with job.connection.broker(plan.app) as broker:
             work(plan, job, broker, handle, show_progress=False)
             # Ctrl-C comes twice: from the terminal, and passed on by the supervisor.

@@ -1,8 +1,8 @@
 """A repartition message: many rows, as columns, and then the watermarks that follow them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
-from typing import Final, cast
+from typing import Final, NamedTuple, cast
 
 import msgspec
 
@@ -14,6 +14,15 @@ from thalweg.runtime.formats.envelope import Envelope
 FRAME_BYTES: Final = 256 * 1024
 """The size limit of a frame. Only a frame of one row can be larger."""
 _STORED_NAMES: Final = {"source_watermarks": "marks", "ingest_times": "born", "watermarks": "signals"}
+
+
+class SpanLink(NamedTuple):
+    """The span in which a traced record was regrouped, as W3C Trace Context spells it."""
+
+    source: SourcePartition
+    offset: int
+    traceparent: str
+    tracestate: str
 
 
 class Frame(msgspec.Struct, omit_defaults=True, gc=False, rename=_STORED_NAMES):
@@ -36,6 +45,8 @@ class Frame(msgspec.Struct, omit_defaults=True, gc=False, rename=_STORED_NAMES):
     """If values were left out, the steps that only count these rows. Newer code passes the rows to no other step."""
     header_lists: dict[int, list[Header]] = {}
     """By row, the headers that `headers` cannot hold whole. A release that does not know this field ignores it."""
+    spans: list[SpanLink] = []
+    """For the rows that are traced. They travel beside the headers, so that tracing changes no result."""
 
     def rows(self) -> Batch:
         if self.source_of_row:
@@ -53,7 +64,11 @@ FRAME: Final = Envelope("repartition frame", 1, Frame)
 
 
 def pack(
-    rows: Batch, watermarks: Mapping[int, Watermark], ingest_times: list[int], only_for: list[str]
+    rows: Batch,
+    watermarks: Mapping[int, Watermark],
+    ingest_times: list[int],
+    only_for: list[str],
+    spans: Sequence[SpanLink] = (),
 ) -> Iterator[bytes]:
     """Yields as few frames as hold the rows. The watermarks go in the last, since they speak of what comes after."""
     sources, source_of_row = _tabled(rows.sources)
@@ -61,14 +76,16 @@ def pack(
     columns = rows.keys, rows.values, rows.times, rows.source_watermarks, rows.offsets, sources, source_of_row, headers
     listed = enumerate(rows.headers) if rows.headers and has_lists(rows.headers) else ()
     lists = {row: whole.pairs for row, whole in listed if isinstance(whole, HeaderList)}
-    data = FRAME.encode(Frame(*columns, ingest_times, dict(watermarks), only_for if rows else [], lists))
+    offsets = set(rows.offsets) if spans else ()
+    own_spans = [span for span in spans if span.offset in offsets]
+    data = FRAME.encode(Frame(*columns, ingest_times, dict(watermarks), only_for if rows else [], lists, own_spans))
     if len(data) <= FRAME_BYTES or len(rows) <= 1:
         yield data
         return
     part = max(1, len(rows) // (len(data) // FRAME_BYTES + 2))
     for start in range(0, len(rows), part):
         last = start + part >= len(rows)
-        yield from pack(rows.slice(start, start + part), watermarks if last else {}, ingest_times, only_for)
+        yield from pack(rows.slice(start, start + part), watermarks if last else {}, ingest_times, only_for, own_spans)
 
 
 def unpack(data: bytes | None, where: str) -> Frame:

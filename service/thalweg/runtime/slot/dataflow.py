@@ -4,16 +4,21 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from time import perf_counter
+from typing import TYPE_CHECKING
 
 from thalweg.core.batch import Batch
 from thalweg.operators.operator import BATCH_ROWS, MAIN
 from thalweg.operators.plan import Shuffle, Step
+from thalweg.runtime.formats.frames import SpanLink
 from thalweg.runtime.formats.progress import StepProgress
 from thalweg.runtime.slot.fiber import Fiber
 from thalweg.runtime.slot.inputs import Input, InputBatch
 from thalweg.runtime.slot.services import Services
 from thalweg.runtime.slot.step_runner import StepRunner
 from thalweg.state.stores import Stores
+
+if TYPE_CHECKING:
+    from thalweg.runtime.slot.tracing import RecordSpan
 
 
 class Dataflow:
@@ -36,10 +41,13 @@ class Dataflow:
         self.services = services
         self.reading: InputBatch | None = None
         """The input whose rows are on their way through the steps."""
+        self.span: RecordSpan | None = None
+        """Set while those rows are one traced record's."""
         self.propagating = True
         """Some step has not yet emitted all that its watermark has passed. No input may come until it has."""
         self.runners: dict[Step, StepRunner] = {}
         self._slot = slot
+        self._tracing = services.tracing
         self._senders: list[tuple[Step, StepRunner]] = []
         # Smaller than an input's batches: emitting can turn slow at once, as when timers follow cheap rows.
         self.sizer = services.batch_sizer(steps, BATCH_ROWS // 2)
@@ -71,14 +79,31 @@ class Dataflow:
         self.reading = batch
         if isinstance(start.role, Shuffle) and not start.role.carries_records:
             self.reading = batch._replace(as_read=batch.as_read.slice(0, 0))
-        if batch.only_for:
-            self.services.metrics.count(start, "out", len(batch.rows))
-            for step, runner in self.runners.items():
-                if step.name in batch.only_for:
-                    runner.receive(batch.rows, MAIN)
-        else:
-            self.runners[start].emit(batch.rows)
+        self._pass_on(start, batch.rows, batch.spans, partial(self._emit, start, batch.only_for))
         self.reading = None
+
+    def _pass_on(self, start: Step, rows: Batch, links: Sequence[SpanLink], emit: Callable[[Batch], None]) -> None:
+        """Emits the rows at once, except that each traced record goes alone, inside its span."""
+        if (tracing := self._tracing) is None:
+            emit(rows)
+            return
+        for first, stop, parent in tracing.runs(start, rows, links):
+            run = rows if stop - first == len(rows) else rows.slice(first, stop)
+            if parent is None:
+                emit(run)
+                continue
+            with tracing.span(start, self._slot, run, parent) as self.span:
+                emit(run)
+            self.span = None
+
+    def _emit(self, start: Step, only_for: Sequence[str], rows: Batch) -> None:
+        if not only_for:
+            self.runners[start].emit(rows)
+            return
+        self.services.metrics.count(start, "out", len(rows))
+        for step, runner in self.runners.items():
+            if step.name in only_for:
+                runner.receive(rows, MAIN)
 
     def hold_inputs(self) -> None:
         """Takes no further batch until every step has done the work that it has deferred."""
@@ -144,5 +169,6 @@ class Dataflow:
         nested, started = metrics.nested_seconds, perf_counter()
         batch = upstream.without_refused(topic, batch)
         metrics.count(shuffle, "in", len(batch))
-        self.services.outbox.shuffle(shuffle, batch, self.reading.ingest_times if self.reading else [])
+        ingest_times, spans = self.reading.ingest_times if self.reading else [], self.span.links() if self.span else ()
+        self.services.outbox.shuffle(shuffle, batch, ingest_times, spans)
         metrics.note_step(shuffle, len(batch), perf_counter() - started, nested)

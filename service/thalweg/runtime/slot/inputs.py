@@ -36,6 +36,7 @@ class InputBatch(NamedTuple):
     ingest_times: list[int]
     only_for: Sequence[str] = ()
     """If the rows came without their values, the steps that only count them."""
+    spans: Sequence[frames.SpanLink] = ()
 
 
 class Input(ABC):
@@ -274,6 +275,7 @@ class ShuffleInput(Input):
         parts: list[Batch] = []
         ingest_times: list[int] = []
         only_for: list[str] = []
+        spans: list[frames.SpanLink] = []
         room, size = limit, 0
         while self.pending and room > 0 and size < BATCH_BYTES:
             frame, rows = self._frame or self._open_frame()
@@ -284,12 +286,13 @@ class ShuffleInput(Input):
                 parts.append(rows if stop - self._rows_done == len(rows) else rows.slice(self._rows_done, stop))
                 size += size_of(parts[-1].keys, parts[-1].values, parts[-1].headers)
                 ingest_times, only_for = ingest_times + frame.ingest_times, frame.only_for
+                spans += frame.spans
             room -= stop - self._rows_done
             self._rows_done = stop
             if stop == len(rows) and self._close_frame(frame):
                 break
         raw = Batch.joined(parts)
-        return InputBatch(raw if only_for else self._decoded(raw), raw, sample(ingest_times, 8), only_for)
+        return InputBatch(raw if only_for else self._decoded(raw), raw, sample(ingest_times, 8), only_for, spans)
 
     def _open_frame(self) -> tuple[frames.Frame, Batch]:
         fetched = self.pending[0]

@@ -1,7 +1,7 @@
 """What the steps of a worker have written, on its way to the broker."""
 
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from itertools import compress, islice
 from operator import ne
 from typing import Final, NamedTuple
@@ -114,8 +114,8 @@ class Outbox:
         self._grew(batch)
 
     @stageable
-    def shuffle(self, step: Step, batch: Batch, ingest_times: list[int]) -> None:
-        self._shuffles[step].add(batch, ingest_times)
+    def shuffle(self, step: Step, batch: Batch, ingest_times: list[int], spans: Sequence[frames.SpanLink] = ()) -> None:
+        self._shuffles[step].add(batch, ingest_times, spans)
         self._grew(batch)
 
     @stageable
@@ -198,13 +198,15 @@ class _ShuffleBuffer:
         self._sent: list[dict[int, Watermark]] = [{} for _ in self._partitions]
         self._batches: list[Batch] = []
         self._ingest_times: list[int] = []
+        self._spans: list[frames.SpanLink] = []
         self._frames: dict[int, list[bytes]] = {}
 
-    def add(self, batch: Batch, ingest_times: list[int]) -> None:
+    def add(self, batch: Batch, ingest_times: list[int], spans: Sequence[frames.SpanLink]) -> None:
         if self._waking:
             self._pack(all_watermarks=True)
         self._batches.append(batch)
         self._ingest_times += ingest_times
+        self._spans += spans
 
     def set_watermark(self, slot: int, watermark: Watermark) -> None:
         before, self._watermarks[slot] = self._watermarks.get(slot), watermark
@@ -227,7 +229,7 @@ class _ShuffleBuffer:
     def _pack(self, all_watermarks: bool) -> None:
         rows = Batch.joined(self._batches)
         ingest_times = sample(self._ingest_times, 8)
-        self._batches, self._ingest_times = [], []
+        spans, self._batches, self._ingest_times, self._spans = self._spans, [], [], []
         self._waking &= not all_watermarks
         for partition, numbers in enumerate(self._rows_by_partition(rows.keys)):
             if numbers or all_watermarks:
@@ -235,7 +237,8 @@ class _ShuffleBuffer:
                 unsent = {slot: latest for slot, latest in self._watermarks.items() if sent.get(slot) != latest}
                 if numbers or unsent:
                     sent.update(unsent)
-                    packed = frames.pack(rows.take(numbers), unsent, ingest_times if numbers else [], self._only_for)
+                    sampled = ingest_times if numbers else []
+                    packed = frames.pack(rows.take(numbers), unsent, sampled, self._only_for, spans)
                     self._frames.setdefault(partition, []).extend(packed)
 
     def _rows_by_partition(self, keys: list[bytes | None]) -> list[list[int]]:

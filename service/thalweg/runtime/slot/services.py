@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from thalweg.core.clock import Clock
 from thalweg.core.codec import Registry
@@ -20,6 +22,9 @@ from thalweg.runtime.slot.global_tables import GlobalTables
 from thalweg.runtime.slot.outbox import Outbox
 from thalweg.runtime.slot.row_limit import RowLimit
 from thalweg.state.open_disks import OpenDisks
+
+if TYPE_CHECKING:
+    from thalweg.runtime.slot.tracing import Tracing
 
 
 @dataclass(frozen=True)
@@ -59,6 +64,14 @@ class Services:
     commit_size: CommitSize
     row_limits: dict[tuple[int, Step], RowLimit] = field(default_factory=dict)
     """By slot, and by the first step of the task."""
+
+    @cached_property
+    def tracing(self) -> "Tracing | None":
+        if not self.settings.trace_ratio:
+            return None
+        from thalweg.runtime.slot.tracing import Tracing
+
+        return Tracing(self.layout.plan, self.settings.trace_ratio)
 
     def batch_sizer(self, steps: Sequence[Step], most: int = BATCH_ROWS) -> BatchSizer:
         # Async calls overlap only within a batch.

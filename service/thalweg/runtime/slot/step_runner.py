@@ -168,6 +168,8 @@ class StepRunner:
         # A further output that nothing reads, such as a table's replaced rows, does not count as rows passed on.
         if batch and (output in (MAIN, LATE) or output in self._readers):
             self._metrics.count(self._step, "late" if output == LATE else "out", len(batch))
+            if output == LATE and self._dataflow.span:
+                self._dataflow.span.note_late(self._step)
             if output == LATE and (reading := self._dataflow.reading) and self._step.name in reading.only_for:
                 # They have no values: the code that sent them had no use for late rows.
                 self.drop("late-without-value", len(batch) if LATE in self._readers else 0)
@@ -204,6 +206,8 @@ class StepRunner:
 
     def reject(self, batch: Batch, row: int, error: Exception) -> None:
         reading = self._dataflow.reading
+        if self._dataflow.span:
+            self._dataflow.span.note_failure(self._step, error)
         self._services.errors.reject(self._step, batch, row, error, reading.as_read if reading else None)
 
     def call_permits(self) -> AbstractAsyncContextManager[None]:
