@@ -3,9 +3,9 @@
 import pytest
 from confluent_kafka import consistent, fnv1a, murmur2
 
+from tests.cli.in_memory import Deployed
 from tests.runtime.rig import IN, OUT, Rig, summing
 from tests.scaling.grown import (
-    COMPACTED,
     KEYS,
     RATES,
     copying,
@@ -18,13 +18,16 @@ from tests.scaling.grown import (
     send,
     table,
 )
+from tests.steps.test_following import Chain, reading, writing
+from tests.stored import snapshots
+from tests.stored.test_fixtures import FIXTURES, uninterrupted
 from thalweg.broker.errors import UnavailableError
-from thalweg.broker.interface import NewTopic, Partition, Records
+from thalweg.broker.interface import Partition, Records
 from thalweg.core.errors import ThalwegError
-from thalweg.core.time import HOUR
 from thalweg.dsl import Topic, Topology, Tumbling, seconds
 from thalweg.dsl.topology import plan_of
 from thalweg.runtime.deployment.growth import SWITCHING_TIME
+from thalweg.runtime.deployment.topics import input_topics
 from thalweg.runtime.worker.clean_stop import stop_cleanly
 from thalweg.runtime.worker.drain import Drain
 from thalweg.server.status.cluster import ClusterView
@@ -273,24 +276,6 @@ def test_records_that_a_new_partition_lost_unread_stop_the_app():
         rig.run()
 
 
-def test_a_table_that_was_long_stopped_finds_its_rows_in_any_of_a_slot_s_partitions():
-    rig = Rig(table(), partitions=1, topics=("out",))
-    rig.broker.create_topics([NewTopic("in", 1, COMPACTED)])
-    worker = rig.start()
-    send(rig, SOME, 100)
-    rig.broker.add_partitions("in", 2)
-    send(rig, SOME[:20], 10)
-    rig.run(2)
-    rig.stop(worker)
-    for _ in range(2):
-        send(rig, SOME[:20], 1)
-    rig.clock.advance(48 * HOUR)
-    rig.broker.compact()
-    rig.start()
-    rig.run(2)
-    assert rig.totals() == dict.fromkeys(SOME[:20], 1) | dict.fromkeys(SOME[20:], 100)
-
-
 def test_status_and_lag_cover_every_partition():
     rig = grown_while_stopped(summing(), SOME)
     worker = rig.start()
@@ -344,3 +329,92 @@ def test_version_1_is_written_until_the_first_release_would_misread_it():
     reset(rig)
     rig.start()
     assert rig.broker.written("app.manifest")[-1].value[0] == 2
+
+
+def test_a_new_partition_makes_no_record_late_that_its_key_s_older_one_would_not_have():
+    """Partition 5 of 6 may get its keys from 1 of 2 or from 2 of 3."""
+    ahead = next(key for key in KEYS if murmur2(key.encode(), 2) == 0)
+    behind = next(key for key in KEYS if murmur2(key.encode(), 6) == 5)
+    with Driver(windows(), partitions=1) as driver:
+        driver.add_partitions(IN, to=2)
+        driver.send(IN, ahead, 1, timestamp=50_000)
+        driver.send(IN, behind, 1, timestamp=1_000)
+        driver.add_partitions(IN, to=6)
+        driver.send(IN, behind, 1, timestamp=2_000)
+        driver.finish()
+        assert (driver.read(OUT), driver.read(LATE)) == ([(behind, 2), (ahead, 1)], [])
+
+
+@pytest.mark.parametrize("app", [summing, copying])
+def test_an_app_with_nothing_to_do_finds_a_new_partition(app):
+    rig = Rig(app(), partitions=4)
+    rig.start()
+    rig.run(2)
+    rig.broker.add_partitions("in", 8)
+    send(rig, [key := moving_key()], 1)
+    rig.run(7)
+    assert rig.written() == [(key, 1)]
+
+
+@pytest.mark.parametrize("polls", range(0, 24, 2))
+def test_a_crash_at_any_point_of_two_growths_in_a_row_changes_nothing(polls):
+    rig = Rig(summing(), partitions=2)
+    worker = rig.start(name="only", instance_id="only")
+    rig.run()
+    for number, count in [(100, 2), (10, 4), (1, 8)]:
+        rig.broker.add_partitions("in", count)
+        send(rig, SOME, number)
+        for _ in range(polls):
+            rig.clock.advance(50)
+            worker.poll(may_wait=False)
+        rig.workers.remove(worker)
+        worker.broker.kill()
+        worker.close_local()
+        worker = rig.start(name="only", instance_id="only")
+    rig.run(3)
+    assert in_order(rig, *RESULTS[summing])
+
+
+def test_an_app_without_state_publishes_no_time_that_has_left_a_new_partition_behind():
+    chain, (moved, staying) = Chain(1, 1), moved_and_staying_keys()
+    chain.start(app=writing()), chain.start(app=reading())
+    send(chain, [moved], 1, time=1)
+    chain.run(6)
+    chain.broker.add_partitions("in", 2)
+    send(chain, [moved], 1, time=2)
+    send(chain, [staying], 1, time=50)
+    chain.run(7)
+    send(chain, [moved], 1, time=50)
+    chain.run(3)
+    assert (chain.sums(), chain.sums("late")) == ([(moved, 2, 9)], [])
+
+
+def test_a_reset_that_keeps_a_store_reads_a_grown_topic_in_each_key_s_order(monkeypatch):
+    app = Topology("app")
+    app.table(RATES, name="rates")
+    app.stream(IN).to(OUT)
+    rig, key = Deployed(monkeypatch, app, 4, ("in", "out", "rates")), moving_key()
+    rig.catch_up()
+    rig.send(key, *range(9000), partition=murmur2(key.encode(), 4))
+    rig.broker.add_partitions("in", 8)
+    send(rig, [key], 9000)
+    rig.thalweg("reset", "--to", "earliest", "--keep", "rates", "--yes")
+    rig.catch_up()
+    assert histories(rig) == {key: list(range(9001))}
+
+    rig.broker.add_partitions("rates", 6)
+    refusal = rig.thalweg("reset", "--to", "earliest", "--keep", "rates", "--yes", expect=2)
+    assert "from 4 to 6 partitions, which is not a multiple" in refusal
+
+
+@pytest.mark.parametrize(("fixture", "sample"), FIXTURES.items(), ids=FIXTURES)
+def test_what_the_first_release_stored_goes_on_with_grown_inputs(fixture, sample):
+    rig = snapshots.load(snapshots.HERE / fixture / "topics.jsonl", sample)
+    plan = plan_of(sample.app)
+    for name, topic in rig.broker.topics(input_topics(plan)).items():
+        rig.broker.add_partitions(name, 4 * topic.partitions)
+    results, _ = snapshots.second_part(rig, MemoryDisks(), sample)
+    assert any(record.partition >= 2 for name in input_topics(plan) for record in rig.broker.written(name))
+    # With more partitions, time moves a little later, so a row that sets a wall-clock timer may wait for the drain.
+    found, expected = ([line for line in each if "wall-" not in line] for each in (results, uninterrupted(sample)))
+    assert found == expected

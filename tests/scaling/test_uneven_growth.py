@@ -5,7 +5,6 @@ from confluent_kafka import consistent, fnv1a, murmur2
 
 from tests.runtime.rig import IN, OUT, Rig, summing
 from tests.scaling.grown import (
-    COMPACTED,
     KEYS,
     by_length,
     by_own_key,
@@ -15,12 +14,9 @@ from tests.scaling.grown import (
     regrouped,
     reset,
     send,
-    table,
 )
-from thalweg.broker.interface import NewTopic
 from thalweg.cli.reset import warnings_for
 from thalweg.core.errors import RefusedError, ThalwegError
-from thalweg.core.time import HOUR
 from thalweg.dsl import Topology, hours
 from thalweg.dsl.topology import plan_of
 from thalweg.server.status.cluster import ClusterView
@@ -223,24 +219,6 @@ def test_a_grown_table_is_loaded_by_the_remedy_that_its_refusal_gives():
     assert rig.totals() == dict.fromkeys(KEYS, 1)
 
 
-@pytest.mark.parametrize("compacted", [False, True])
-def test_a_table_is_not_loaded_again_once_a_moved_key_s_tombstone_may_be_gone(compacted):
-    rig, key = Rig(table(), partitions=4, topics=("out",)), moving_key()
-    rig.broker.create_topics([NewTopic("in", 4, COMPACTED)])
-    send(rig, KEYS, 100)
-    rig.broker.add_partitions("in", 8)
-    send(rig, [key], None)
-    send(rig, KEYS[50:], 1)
-    rig.clock.advance(48 * HOUR)
-    if compacted:
-        rig.broker.compact()
-        with pytest.raises(RefusedError, match=r"a row that was deleted would come back.*--accept-change in"):
-            rig.start()
-    worker = rig.start(**(ACCEPTED if compacted else {}))
-    rig.run()
-    assert (worker.look_up("rows", key.encode(), murmur2(key.encode(), 4)) == 100) is compacted
-
-
 def test_a_global_table_stops_at_growth_that_is_not_by_a_multiple(caplog):
     rig = Rig(looking_up(), partitions=2, topics=("in", "out", "rates"))
     send(rig, KEYS, 1, topic="rates")
@@ -258,3 +236,12 @@ def test_a_global_table_stops_at_growth_that_is_not_by_a_multiple(caplog):
     send(rig, KEYS, 0)
     rig.run()
     assert rig.totals() == dict.fromkeys(KEYS, 1)
+
+
+def test_vouching_for_a_partitioner_does_not_cover_growth_that_is_not_by_a_multiple():
+    rig = Rig(summing(), partitions=4)
+    rig.start(**ACCEPTED)
+    rig.run()
+    rig.broker.add_partitions("in", 6)
+    with pytest.raises(ThalwegError, match="which is not a multiple"):
+        rig.run(2)

@@ -56,12 +56,12 @@ def unexplained_keys(plan: Plan, source: Step, width: int) -> str:
 def review_growth(broker: Broker, layout: Layout, trusted: Collection[str]) -> dict[str, Sequence[Partitioner]]:
     """Refuses a source with more partitions than slots, if steps need its keys and those may lie in the wrong slots.
 
-    Returns `Layout.partitioners`. The user vouches for the topics in `trusted`.
+    Returns `Layout.partitioners`. The user vouches for the partitioners of the topics in `trusted`.
     """
     found: dict[str, Sequence[Partitioner]] = {}
     plan = layout.plan
     wider = [step for step in plan.sources if len(layout.partitions(step)) > layout.widths[step]]
-    wider = [step for step in wider if keyed_steps(plan, step) and plan.sources[step].topic not in trusted]
+    wider = [step for step in wider if keyed_steps(plan, step)]
     saved = saved_offsets(broker, layout.names) if wider else {}
     for step in wider:
         source, partitions, width = plan.sources[step], layout.partitions(step), layout.widths[step]
@@ -73,6 +73,8 @@ def review_growth(broker: Broker, layout: Layout, trusted: Collection[str]) -> d
                 "no longer arrive where their state is. If nothing has been written to it since, grow it to "
                 f"{lcm(before, count)}. Otherwise a reset alone would leave them apart. {remedy_for_growth(plan, step)}"
             )
+        if source.topic in trusted:
+            continue
         starts = broker.start_offsets(partitions)
         if source.start == "latest":
             saved = {**broker.end_offsets(partitions, stable=True), **saved}
@@ -101,9 +103,10 @@ def refuse_uneven_global_tables(
 
 def grown_inputs(broker: Broker, manifest: Manifest) -> dict[str, Growth]:
     """Returns what the manifest knows of inputs that have gained partitions, for a reset to pass on."""
-    found = broker.topics({*manifest.inputs, *manifest.grown})
+    known = manifest.inputs | manifest.global_inputs
+    found = broker.topics(names) if (names := {*known, *manifest.grown}) else {}
     grown = {name: was for name, was in manifest.grown.items() if name in found and found[name].may_be(was.topic)}
-    for name, was in manifest.inputs.items():
+    for name, was in known.items():
         if name in found and found[name].may_be(was) and found[name].partitions > was.partitions:
             # It may have grown more than once, so any partition may hold records that a former count placed.
             partitions = partitions_in({name: found[name]})
@@ -112,6 +115,15 @@ def grown_inputs(broker: Broker, manifest: Manifest) -> dict[str, Growth]:
             if starts != ends:
                 grown[name] = Growth(first, [ends[partition] for partition in partitions])
     return grown
+
+
+def first_counts(manifest: Manifest) -> dict[str, int]:
+    """Returns `Layout.first_counts`. A global table starts afresh at the count that the user has vouched for."""
+    counts = {name: topic.partitions for name, topic in (manifest.inputs | manifest.global_inputs).items()}
+    for name, growth in manifest.grown.items():
+        if (now := manifest.global_inputs.get(name)) and now.may_be(growth.topic) and name not in manifest.trusted:
+            counts[name] = growth.topic.partitions
+    return counts
 
 
 def saved_offsets(broker: Broker, names: TopicNames) -> Offsets:

@@ -43,12 +43,12 @@ class Design(msgspec.Struct):
 
 
 class Growth(msgspec.Struct):
-    """What a reset remembers of an input that had gained partitions."""
+    """An input that has gained partitions. A source is noted at a reset, and a global table at the next start."""
 
     topic: TopicInfo
     """The topic as it was before."""
     ends: list[int]
-    """Where its partitions ended at the reset. No later record was placed by the old count."""
+    """Where its partitions ended when this was noted. No later record was placed by the old count."""
 
     def is_read_from(self, firsts: Offsets) -> bool:
         """Whether reading from these offsets may meet a record that the old count placed."""
@@ -95,7 +95,7 @@ class Manifest(msgspec.Struct):
     generation: str = ""
     """Stands in for topic ids on a cluster that has none. It is drawn at the first start after each reset."""
     trusted: dict[str, int] = {}
-    """For each source whose keys the user has vouched for with --accept-change, the partitions that it then had."""
+    """For each input whose keys the user has vouched for with --accept-change, the partitions that it then had."""
     global_inputs: dict[str, TopicInfo] = {}
     """The topics of the global tables, as they were at the last start."""
     sizing: Sizing | None = None

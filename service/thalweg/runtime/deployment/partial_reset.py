@@ -13,12 +13,11 @@ from msgspec.structs import replace
 from thalweg.broker.interface import Broker, Partition
 from thalweg.core.clock import Clock
 from thalweg.core.errors import RefusedError
-from thalweg.core.time import NO_TIME
-from thalweg.core.watermarks import Watermark, WatermarkStatus
 from thalweg.operators.plan import Plan, Step
 from thalweg.runtime.deployment.added_settings import added_settings
+from thalweg.runtime.deployment.growth import review_growth
 from thalweg.runtime.deployment.manifest import Design, Manifest, read_manifest, recorded_sizing, write_manifest
-from thalweg.runtime.deployment.reset import stored_topics
+from thalweg.runtime.deployment.reset import resuming_at, stored_topics
 from thalweg.runtime.deployment.sizing import size_plan
 from thalweg.runtime.deployment.startup import users_topics
 from thalweg.runtime.deployment.stored_steps import read_progress, refuse_misfits, step_of
@@ -65,6 +64,7 @@ class PartialReset:
         refuse_misfits(broker, plan, deployed, kept)
         topics = users_topics(broker, plan)
         self._layout = layout = Layout(plan, topics, size_plan(plan, topics, recorded_sizing(deployed, plan.app)))
+        review_growth(broker, layout, trusted=topics)  # The slots stay as they are, so only a multiple will do.
         self._saved = read_progress(broker, layout.names, layout.slots)
         feeding = _feeding(plan)
         self._above = {above for step in kept for above in feeding[step]}
@@ -104,8 +104,9 @@ class PartialReset:
         broker.delete_topics(self.doomed)
         internal, given = internal_topics(plan, layout.sizing, settings.replication), settings.topic_config
         create_as_allowed(broker, [configured(topic, given) for topic in internal], given)
-        progress = {Partition(layout.names.progress, slot): self._progress(slot) for slot in range(layout.slots)}
-        append(broker, {log: each.record(clock.now()) for log, each in progress.items()})
+        now = clock.now()
+        progress = {Partition(layout.names.progress, slot): self._progress(slot, now) for slot in range(layout.slots)}
+        append(broker, {log: each.record(now) for log, each in progress.items()})
         topics = broker.topics([topic.name for topic in internal])
         inputs = {source.topic: layout.topics[source.topic] for source in plan.sources.values()}
         # As first seen, which is how growth is known, unless the topic has been made anew.
@@ -142,11 +143,10 @@ class PartialReset:
         found = {log: self._saved[slot].inputs.get(input_key(log, slot)) for log, slot in slots.items()}
         return {log: at for log, at in found.items() if at is not None}
 
-    def _progress(self, slot: int) -> Progress:
-        saved, no_watermark = self._saved[slot], Watermark(NO_TIME, WatermarkStatus.ACTIVE)
+    def _progress(self, slot: int, now: int) -> Progress:
+        saved = self._saved[slot]
         inputs = {
-            input_key(log, slot): self._staying.get(log)
-            or InputProgress(self.offsets[log], watermarks={log.number: no_watermark})
+            input_key(log, slot): self._staying.get(log) or resuming_at(self._layout, log, self.offsets[log], now)
             for log, step in self._layout.inputs(slot).items()
             if step in self._plan.sources
         }

@@ -94,13 +94,18 @@ def seed(
     inputs: dict[int, dict[str, InputProgress]] = {slot: {} for slot in range(layout.slots)}
     for partition, offset in offsets.items():
         slot = layout.slot_reading(partition)
-        watermark = Watermark((watermarks or {}).get(partition, NO_TIME), WatermarkStatus.ACTIVE)
-        new_until = 0 if slot == partition.number else clock.now() + SWITCHING_TIME
-        at = InputProgress(offset, watermarks={partition.number: watermark}, new_until=new_until)
+        at = resuming_at(layout, partition, offset, clock.now(), (watermarks or {}).get(partition, NO_TIME))
         inputs[slot][input_key(partition, slot)] = at
     topic, now = layout.names.progress, clock.now()
     append(broker, {Partition(topic, slot): Progress(inputs[slot], steps).record(now) for slot in inputs})
     set_phase(broker, layout.plan.app, "open", clock.now())
+
+
+def resuming_at(layout: Layout, partition: Partition, offset: int, now: int, watermark: int = NO_TIME) -> InputProgress:
+    """Returns the progress of a source partition that has been moved. One that its topic has gained is fenced again."""
+    new_until = 0 if layout.slot_reading(partition) == partition.number else now + SWITCHING_TIME
+    watermarks = {partition.number: Watermark(watermark, WatermarkStatus.ACTIVE)}
+    return InputProgress(offset, watermarks=watermarks, new_until=new_until)
 
 
 def _manifest_if_legible(broker: Broker, app: str) -> Manifest:

@@ -16,13 +16,14 @@ from thalweg.core.clock import Clock
 from thalweg.core.errors import RefusedError
 from thalweg.operators.plan import Plan
 from thalweg.runtime.deployment.added_settings import added_settings, setting_problems
-from thalweg.runtime.deployment.growth import refuse_uneven_global_tables, review_growth
+from thalweg.runtime.deployment.growth import first_counts, grown_inputs, refuse_uneven_global_tables, review_growth
 from thalweg.runtime.deployment.key_spelling import sample_keys
 from thalweg.runtime.deployment.manifest import Manifest, Phase, read_manifest, recorded_sizing, write_manifest
 from thalweg.runtime.deployment.placement import review_stored_keys
 from thalweg.runtime.deployment.requests import note_start
 from thalweg.runtime.deployment.sizing import Sizing, size_plan
-from thalweg.runtime.deployment.survey import Survey, refuse_lost_deletions
+from thalweg.runtime.deployment.stale_rows import refuse_lost_deletions
+from thalweg.runtime.deployment.survey import Survey
 from thalweg.runtime.deployment.topic_changes import DOUBT, MISSING_PATIENCE, TopicGoneError, first_change
 from thalweg.runtime.deployment.topic_settings import configured, create_as_allowed, unsafe_setting
 from thalweg.runtime.deployment.topics import (
@@ -115,7 +116,7 @@ def review(
         return Review(stored, manifest, sizing, internal, found.keys(), theirs, {})
     layout, accepted = Layout(plan, theirs, sizing, split=deployed.split), settings.accepted_changes
     refuse_uneven_global_tables(plan, deployed.global_inputs, theirs, accepted)
-    counts = {source.topic: theirs[source.topic].partitions for source in plan.sources.values()}
+    counts = {name: theirs[name].partitions for name in input_topics(plan)}
     trusted = {name: count for name, count in counts.items() if name in accepted or deployed.trusted.get(name) == count}
     partitioners = review_growth(broker, layout, trusted)
     placed = review_stored_keys(broker, layout, deployed.placed, thorough=thorough)
@@ -160,6 +161,7 @@ def prepare(
         manifest,
         inputs=_with_inputs(manifest.inputs, plan, topics),
         sizing=sizing,
+        grown=manifest.grown | grown_inputs(broker, msgspec.structs.replace(manifest, inputs={})),
         global_inputs={table.source.topic: topics[table.source.topic] for table in plan.global_sources},
         internal=manifest.internal | {topic.name: topics[topic.name] for topic in internal},
         phase=manifest.phase if manifest.inputs else first_phase,
@@ -187,7 +189,7 @@ def prepare(
         watched=manifest.watched,
         generation=manifest.generation,
         partitioners=partitioners,
-        first_counts={name: topic.partitions for name, topic in manifest.inputs.items()},
+        first_counts=first_counts(manifest),
         split=manifest.split,
         key_samples=sample_keys(broker, plan, topics),
     )

@@ -6,15 +6,14 @@ from functools import cached_property
 from math import gcd
 from typing import Final, NamedTuple
 
-from thalweg.broker.interface import Broker, Partition, TopicInfo, partitions_in
+from thalweg.broker.interface import Broker, TopicInfo, partitions_in
 from thalweg.core.errors import RefusedError
 from thalweg.operators.plan import Plan, Step
 from thalweg.runtime.deployment.growth import remedy_for_growth, saved_offsets
 from thalweg.runtime.deployment.key_sample import KeySample
 from thalweg.runtime.deployment.manifest import Growth, Manifest, names_in
 from thalweg.runtime.deployment.sizing import Sizing, input_name, keyed_steps
-from thalweg.runtime.deployment.topics import Layout
-from thalweg.runtime.formats.topic_io import Offsets, read_range
+from thalweg.runtime.formats.topic_io import Offsets
 
 log = logging.getLogger("thalweg")
 
@@ -137,36 +136,3 @@ class Survey:
             sample = KeySample.take(self._broker, firsts, len(starts), nulls=source.tombstones)
             self._unread[step] = _Unread(starts, firsts, sample)
         return self._unread[step]
-
-
-def refuse_lost_deletions(broker: Broker, layout: Layout, surveyed: Collection[str], now: int) -> None:
-    """Refuses to load a table from a grown topic, if Kafka may have removed a tombstone but not the deleted row.
-
-    Compaction works within a partition, so a key's row from before the growth outlives all that came after it.
-    """
-    for step, source in layout.plan.sources.items():
-        life, added = layout.tombstone_lives.get(source.topic), layout.partitions(step)[layout.widths[step] :]
-        if life is None or not added or source.topic in surveyed:
-            continue
-        sample = KeySample.take(broker, broker.start_offsets(layout.partitions(step)), added[-1].number + 1, nulls=True)
-        if not sample.fits_today() and (gap := next((p for p in added if _has_old_gap(broker, p, now - life)), None)):
-            raise RefusedError(
-                f"{step.label}: the topic holds rows from before it gained partitions, and Kafka may have removed "
-                f"tombstones from partition {gap.number} since, so a row that was deleted would come back. Write the "
-                "current rows to a new topic and read that. If no row has been deleted since the topic grew, give "
-                f"--accept-change {source.topic}"
-            )
-
-
-def _has_old_gap(broker: Broker, partition: Partition, before: int) -> bool:
-    """Returns whether an offset holds no record, at the very start or after a record from before that time."""
-    (start,), (end,) = broker.start_offsets([partition]).values(), broker.end_offsets([partition], stable=True).values()
-    expected = 0
-    for fetched in read_range(broker, {partition: start}, {partition: end}):
-        for offset, time in zip(fetched.offsets, fetched.records.timestamps, strict=True):
-            if offset > expected:
-                return True
-            if time >= before:
-                return False
-            expected += 1
-    return expected < end

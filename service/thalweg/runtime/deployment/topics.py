@@ -155,7 +155,7 @@ class Layout:
     partitioners: dict[str, Sequence[Partitioner]] = field(default_factory=dict)
     """For each source that steps read by key from more partitions than slots, those that its producers may be using."""
     first_counts: Mapping[str, int] = field(default_factory=dict)
-    """The partitions that each source had when the app first read it."""
+    """The partitions that each input had when the app first read it."""
     split: Sequence[str] = ()
     """See `Manifest.split`."""
 

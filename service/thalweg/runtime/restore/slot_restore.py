@@ -91,9 +91,14 @@ class SlotRestore:
             elif step in layout.plan.sources and layout.plan.sources[step].start == "latest":
                 first = InputProgress(bounds.ends[partition])
             if older := layout.older_partitions(step, partition):
-                # Its keys were in the newest of those, so time stands for them where it stood there.
-                watermark = inputs[input_key(older[-1], self.number)].watermarks.get(older[-1].number, NO_WATERMARK)
-                watermarks = {partition.number: Watermark(watermark.time, WatermarkStatus.ACTIVE)}
-                first = replace(first, watermarks=watermarks, new_until=self._clock.now() + SWITCHING_TIME)
+                # Its keys may have been in any of those, so time stands for them where it stood in the slowest.
+                saved = {each.number: inputs[input_key(each, self.number)] for each in older}
+                time = min(at.watermarks.get(number, NO_WATERMARK).time for number, at in saved.items())
+                first = replace(
+                    first,
+                    watermarks={partition.number: Watermark(time, WatermarkStatus.ACTIVE)},
+                    written_at=min(at.written_at for at in saved.values()),
+                    new_until=self._clock.now() + SWITCHING_TIME,
+                )
             inputs[key] = first
         return replace(progress, inputs=inputs)

@@ -14,6 +14,7 @@ from thalweg.core.clock import Clock
 from thalweg.core.codec import Registry
 from thalweg.operators.plan import GlobalSource
 from thalweg.runtime.deployment.growth import SWITCHING_TIME
+from thalweg.runtime.deployment.stale_rows import refuse_stale_rows
 from thalweg.runtime.deployment.topics import FOR_EVER, Layout
 from thalweg.runtime.formats.topic_io import LogReader, Offsets, Reading, read_lowest_first
 from thalweg.runtime.metrics import WorkerMetrics
@@ -47,6 +48,7 @@ class GlobalTables:
         self._broker = broker
         self._disks = disks
         self._topics = layout.topics
+        self._first_counts = layout.first_counts
         self._switching_until = 0
         """The time until which producers may still be moving keys to new partitions."""
         self._tombstone_lives = layout.tombstone_lives
@@ -99,8 +101,12 @@ class GlobalTables:
         starts, ends = self._broker.start_offsets(partitions), self._broker.end_offsets(partitions, stable=True)
         for name, table in self._tables.items():
             try:
-                stores = table.open(self._disks)
-                for partition in (partition for partition in partitions if partition.topic == name):
+                stores, own = (
+                    table.open(self._disks),
+                    [partition for partition in partitions if partition.topic == name],
+                )
+                self._refuse_stale_rows(table, own)
+                for partition in own:
                     held, now = range(starts[partition], ends[partition]), self._clock.now()
                     position = stores.resume(str(partition.number), table.identity, held, FOR_EVER, now)
                     life = self._tombstone_lives.get(partition.topic, FOR_EVER)
@@ -114,6 +120,14 @@ class GlobalTables:
         self._following = logs, (reading := self._read(logs, starts))
         self._apply_fetched(reading)  # Nothing is fetched yet, so this only assigns the partitions.
         return self._following
+
+    def _refuse_stale_rows(self, table: "_Replica", partitions: list[Partition]) -> None:
+        name, now = partitions[0].topic, self._clock.now()
+        # Partitions that were added a moment ago have lost nothing yet.
+        if (life := self._tombstone_lives.get(name)) is not None and now >= self._switching_until:
+            added = partitions[self._first_counts.get(name, len(partitions)) :]
+            unread = [partition for partition in added if str(partition.number) not in table.stores.positions]
+            refuse_stale_rows(self._broker, f"the global table {table.name!r}", partitions, unread, now - life)
 
     def _read(self, logs: LogReader, positions: dict[Partition, int]) -> Reading[Fetched]:
         """Yields all records for ever. They come in rounds while a key may have unread rows in two partitions."""

@@ -24,8 +24,8 @@ class TopicGrewError(Exception):
 class GrowthWatch:
     """Keeps a worker from committing anything that it read after an input had grown.
 
-    Time would have moved on without the new partitions, and made their first records late. So an app with state asks
-    for its topics' sizes before every commit. Any other has nothing to lose, and hears of growth from the `TopicGuard`.
+    Time would have moved on without the new partitions, and made their first records late. So an app that has state,
+    or passes its time on, asks for its topics' sizes before every commit. Any other hears of growth from `TopicGuard`.
     """
 
     def __init__(self, broker: Broker, services: Services) -> None:
@@ -41,7 +41,7 @@ class GrowthWatch:
 
     def check_before_commit(self) -> None:
         services, plan = self._services, self._services.layout.plan
-        if (plan.stores or services.tuning.prompt) and services.clock.elapsed() >= self._ask_at:
+        if (plan.stores or plan.published or services.tuning.prompt) and services.clock.elapsed() >= self._ask_at:
             try:
                 if not self._broker.unreachable_for():
                     self._guard.note_sizes(self._broker.topics([*input_topics(plan), *plan.outputs], _TIMEOUT))
@@ -65,6 +65,12 @@ class GrowthWatch:
             log.info("the topic %r went from %d to %d partitions; carrying on", name, before, after)
             if after % before and name in input_topics(layout.plan):
                 log.warning("that is not a multiple, so a key's first new records may overtake its last old ones")
+            if name in layout.tombstone_lives:
+                log.warning(
+                    "compaction never removes a moved key's older row from %r, so once Kafka has removed a tombstone, "
+                    "the app stops rather than load the table again. Plan to write the current rows to a new topic",
+                    name,
+                )
         layout.topics.update(grown)
         if any(table.source.topic in grown for table in layout.plan.global_sources):
             services.global_tables.note_growth()
