@@ -56,6 +56,9 @@ nav:
       - how-to/enriching.md
       - how-to/card-fraud.md
       - how-to/chaining-apps.md
+      - how-to/pydantic.md
+      - how-to/protobuf-and-json-schema.md
+      - how-to/debezium.md
       - how-to/testing.md
       - how-to/deployment.md
       - how-to/security.md

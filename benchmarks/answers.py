@@ -127,6 +127,7 @@ def _number(key: str, value: Any) -> Entry:
 JOBS: Final = {
     "rekey": Job(_by_product, _window),
     "rekey-dataclass": Job(_by_product, _window),
+    "rekey-pydantic": Job(_by_product, _window),
     "count": Job(_by_product, _window),
     "users": Job(_by_user, _window),
     "hop": Job(lambda clicks: _by_product(clicks, minutes=10), _window),

@@ -55,7 +55,9 @@ def scenarios(scale: float) -> dict[str, list[Cell]]:
     jobs = {job: [Cell(name, case(job, name)) for name in engines] for job, engines in THOUSANDS_OF_RECORDS.items()}
     jobs["rekey"] += jobs.pop("consume")
     rekey = case("rekey")
-    jobs["rekey"].insert(1, Cell("thalweg, dataclass", replace(rekey, job="rekey-dataclass")))
+    jobs["rekey"][1:1] = [
+        Cell(f"thalweg, {kind}", replace(rekey, job=f"rekey-{kind}")) for kind in ("dataclass", "pydantic")
+    ]
     return {
         **jobs,
         **_latencies([case("filter"), case("filter", "kafka-streams")], size(1000), seconds=max(10 * scale, 1)),

@@ -33,7 +33,14 @@ class Click(Struct, frozen=True):
     at: int
 
 
-ClickDataclass = make_dataclass("Click", list(Click.__annotations__.items()), frozen=True)
+def click_class(job: str) -> Any:
+    if job == "rekey-pydantic":
+        import pydantic  # The other jobs' memory is measured without it.
+
+        return pydantic.create_model("Click", **Click.__annotations__)
+    if job == "rekey-dataclass":
+        return make_dataclass("Click", list(Click.__annotations__.items()), frozen=True)
+    return Click
 
 
 class Priced(Struct, frozen=True):
@@ -75,7 +82,7 @@ def build(job: str, name: str, source: str, second_source: str, output: str) -> 
     app = Topology(name)
 
     def read(topic: str) -> Stream[str, Click]:
-        click: Any = ClickDataclass if job == "rekey-dataclass" else Click
+        click = click_class(job)
         clicks = Topic(topic, key=str, value=Avro(Click, schemas.CLICK) if job == "avro" else click)
         return app.stream(clicks, event_time=lambda c: c.at, out_of_order=seconds(10))
 
@@ -83,7 +90,7 @@ def build(job: str, name: str, source: str, second_source: str, output: str) -> 
     counts = Topic(output, key=str, value=Windowed[int])
     numbers = Topic(output, key=str, value=int)
     match job:
-        case "rekey" | "rekey-dataclass":
+        case "rekey" | "rekey-dataclass" | "rekey-pydantic":
             by_product = clicks.group_by(lambda c: c.product, key=str, name="by-product")
             by_product.window(Tumbling(minutes(1))).count(name="counts").to(counts)
         case "count" | "users":

@@ -7,22 +7,29 @@ import json
 import os
 import time
 from contextlib import closing
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from urllib.request import urlopen
 
+import pydantic
 import pytest
 from confluent_kafka.schema_registry import Schema, SchemaRegistryClient, topic_subject_name_strategy
 from confluent_kafka.schema_registry.avro import AvroDeserializer, AvroSerializer
-from confluent_kafka.serialization import MessageField, SerializationContext
+from confluent_kafka.schema_registry.json_schema import JSONDeserializer, JSONSerializer
+from confluent_kafka.schema_registry.protobuf import ProtobufDeserializer, ProtobufSerializer
+from confluent_kafka.serialization import MessageField, SerializationContext, SerializationError
 
+from tests.support import messages
 from tests.support.avro_data import ORDER_V1, ORDER_V2, OrderV1, OrderV2, framed, record, stops, wire
 from tests.support.commands import Commands
 from tests.support.real_registry import real_registry
 from tests.support.registry import RegistryServer
 from thalweg.broker.interface import Records
 from thalweg.core.avro import Avro
+from thalweg.core.codec import SerdeContext
 from thalweg.core.errors import BadRecordError
+from thalweg.dsl import JsonSchema, Protobuf
 from thalweg.testing.kafka import free_ports
 
 V1, V2 = json.dumps(ORDER_V1), json.dumps(ORDER_V2)
@@ -211,3 +218,76 @@ def test_a_join_waits_for_the_producers_key_schema(thalweg, real, topic):
     [joined] = thalweg.wait_until("the join", lambda: thalweg.tail("cdc:app", f"{topic}-out"))
     assert joined["key"] == {"id": 1}
     assert real.client.get_versions(f"{topic}-users-key") == [1]
+
+
+@pytest.mark.parametrize(
+    ("site", "message"),
+    [
+        *(
+            pytest.param(site, message, marks=[pytest.mark.slow] * (site == "real"))
+            for site in ("stand_in", "real")
+            for message in (messages.First(id=7), messages.Second(item="é"), messages.Inner(count=2))
+        ),
+        # The real registry leaves the references out of a schema that is fetched by id, which Confluent's reader needs.
+        ("stand_in", messages.Order(item="é", price={"cents": 3})),
+    ],
+    indirect=["site"],
+)
+def test_confluents_protobuf_serializers_and_ours_read_each_other(site, registry, topic, message):
+    of, place = type(message), SerializationContext(topic, MessageField.VALUE)
+    ours = Protobuf(of).on_topic(SerdeContext(topic, "value", registry()))
+    written = ours.encode(message)
+    site.client.clear_caches()
+    assert ProtobufDeserializer(of, STRATEGY, site.client)(written, place) == message
+    theirs = ProtobufSerializer(of, site.client, STRATEGY | {"auto.register.schemas": False})(message, place)
+    assert theirs == written
+    assert Protobuf(of).on_topic(SerdeContext(topic, "value", registry())).decode(theirs) == message
+
+
+def test_we_read_protobuf_with_imports_that_confluents_serializer_registered(site, registry, topic):
+    order = messages.Order(item="é", price={"cents": 3})
+    theirs = ProtobufSerializer(messages.Order, site.client, STRATEGY)(
+        order, SerializationContext(topic, MessageField.VALUE)
+    )
+    ours = Protobuf(messages.Order).on_topic(SerdeContext(topic, "value", registry()))
+    assert ours.decode(theirs) == order
+    assert ours.encode(order) == theirs
+
+
+def test_protobuf_is_read_by_a_schema_that_was_registered_as_text(site, registry, topic):
+    text = 'syntax = "proto3"; package shop; message Money { int64 cents = 1; } message OrderKey { int64 id = 1; }'
+    header = b"\0" + site.client.register_schema(f"{topic}-value", Schema(text, "PROTOBUF")).to_bytes(4)
+    ours = Protobuf(messages.OrderKey).on_topic(SerdeContext(topic, "value", registry()))
+    assert ours.decode(header + b"\x02\x02\x08\x07") == messages.OrderKey(id=7)
+    with pytest.raises(BadRecordError, match=r"shop\.Money"):
+        ours.decode(header + b"\x00\x08\x07")
+
+
+class Basket(pydantic.BaseModel):
+    orders: list[OrderV1] = pydantic.Field(alias="Orders")
+
+
+@dataclass
+class Aisle:
+    name: str
+    parts: "list[Aisle]"
+
+
+@pytest.mark.parametrize(
+    ("value", "plain"),
+    [
+        (Basket(Orders=[]), {"Orders": []}),
+        (Aisle("é", [Aisle("b", [])]), {"name": "é", "parts": [{"name": "b", "parts": []}]}),
+    ],
+)
+def test_confluents_json_serializers_and_ours_read_each_other(site, registry, topic, value, plain):
+    place = SerializationContext(topic, MessageField.VALUE)
+    ours = JsonSchema(type(value)).on_topic(SerdeContext(topic, "value", registry()))
+    written = ours.encode(value)
+    assert JSONDeserializer(None, schema_registry_client=site.client, conf=STRATEGY)(written, place) == plain
+    theirs = JSONSerializer(
+        site.client.get_latest_version(f"{topic}-value").schema.schema_str, site.client, conf=STRATEGY
+    )
+    assert ours.decode(theirs(plain, place)) == value
+    with pytest.raises(SerializationError):
+        theirs(dict.fromkeys(plain, 3), place)

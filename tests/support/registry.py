@@ -153,8 +153,9 @@ def _context(subject):
 def _entry(body):
     """As the API gives a schema back: with no white space, and without the parts that have their default."""
     if (kind := body.get("schemaType") or "AVRO") != "AVRO":
-        return {"schema": body["schema"], "schemaType": kind}
-    entry = {"schema": json.dumps(json.loads(body["schema"]), separators=(",", ":"))}
+        entry = {"schema": body["schema"], "schemaType": kind}
+    else:
+        entry = {"schema": json.dumps(json.loads(body["schema"]), separators=(",", ":"))}
     return entry | ({"references": body["references"]} if body.get("references") else {})
 
 

@@ -11,7 +11,7 @@ from typing import Any, Final
 from urllib.parse import urlsplit
 
 from thalweg.broker.schema_rules import check_write_rules, read_transforms
-from thalweg.core.codec import WriterSchema
+from thalweg.core.codec import SchemaKind, SchemaPart, WriterSchema
 from thalweg.core.errors import BadRecordError, OutageError, RefusedError, ThalwegError
 from thalweg.core.extras import require_extra
 
@@ -19,6 +19,7 @@ _NOT_NOW: Final = frozenset({408, 429})
 _NO_SUCH_SCHEMA: Final = 40403
 _STRICT_CHECKS: Final = range(80, 94)
 """OpenSSL's codes for what only its strict mode refuses, such as a CA without key usage."""
+_KINDS: Final = {"AVRO": "Avro", "PROTOBUF": "Protobuf", "JSON": "JSON Schema"}
 _REMEDIES: Final = {
     401: "check the user and password in --schema-registry-auth-file",
     403: "grant this user access to it",
@@ -69,7 +70,7 @@ class SchemaRegistry:
     is_shared = True
 
     def __init__(self, settings: RegistrySettings) -> None:
-        require_extra("avro", "--schema-registry", "avro", "fastavro", "httpx2", "authlib", "cachetools")
+        require_extra("registry", "--schema-registry", "attrs", "httpx2", "authlib", "cachetools")
         from confluent_kafka.schema_registry import SchemaRegistryClient
 
         logging.getLogger("httpx2").setLevel(logging.WARNING)  # Or an outage fills the log with a line for each try.
@@ -81,34 +82,41 @@ class SchemaRegistry:
         self._name = f"the schema registry at {settings.url}"
         self._register = settings.register
         self._stop_at_unknown_ids = settings.stop_at_unknown_ids
-        self._schemas: dict[tuple[str, int], WriterSchema] = {}
-        self._unusable: dict[tuple[str, int], str] = {}
+        self._schemas: dict[tuple[str, int, SchemaKind], WriterSchema] = {}
+        self._unusable: dict[tuple[str, int, SchemaKind], str] = {}
         """Why each of these ids makes a record a bad one."""
         self._ids: dict[tuple[str, str], int] = {}
         self._producer_ids: dict[tuple[str, str], Sequence[int]] = {}
 
-    def schema(self, subject: str, schema_id: int) -> WriterSchema:
-        key = subject, schema_id
+    def schema(self, subject: str, schema_id: int, kind: SchemaKind = "AVRO") -> WriterSchema:
+        key = subject, schema_id, kind
         if key not in self._schemas and key not in self._unusable:
             try:
                 found = self._by_id(subject, schema_id)
             except _NotFoundError as error:
-                self._judge_unknown(subject, schema_id, error)
+                self._unusable[key] = self._judge_unknown(schema_id, error)
             else:
-                if found.schema_type == "AVRO":
+                if found.schema_type != kind:
+                    self._unusable[key] = (
+                        f"the data names schema {schema_id}, which is {found.schema_type}, not {_KINDS[kind]}"
+                    )
+                elif kind == "AVRO":
                     text = self._standalone(found, schema_id, self._home(subject, schema_id, found))
                     self._schemas[key] = WriterSchema(text, read_transforms(found, text))
                 else:
-                    self._unusable[key] = f"the data names schema {schema_id}, which is {found.schema_type}, not Avro"
+                    self._schemas[key] = WriterSchema(found.schema_str, read_transforms(found, None))
         if key in self._unusable:
             raise BadRecordError(self._unusable[key])
         return self._schemas[key]
 
-    def schema_id(self, subject: str, schema: str) -> int:
+    def schema_id(
+        self, subject: str, schema: str, kind: SchemaKind = "AVRO", imports: Sequence[SchemaPart] = ()
+    ) -> int:
         if (subject, schema) not in self._ids:
-            schema_id = self._look_up(subject, schema)
+            whole = self._with_references(schema, kind, imports)
+            schema_id = self._look_up(subject, whole)
             if schema_id is None:
-                schema_id = self._add(subject, schema)
+                schema_id = self._add(subject, whole)
             check_write_rules(self._by_id(subject, schema_id), subject)
             self._ids[subject, schema] = schema_id
         return self._ids[subject, schema]
@@ -116,7 +124,7 @@ class SchemaRegistry:
     def producer_ids(self, subject: str, schema: str) -> Sequence[int]:
         if not self._producer_ids.get((subject, schema)):
             ids = [version.schema_id for version in self._versions(subject)][::-1]
-            own = self._look_up(subject, schema) if len(ids) > 1 else None
+            own = self._look_up(subject, self._with_references(schema, "AVRO", ())) if len(ids) > 1 else None
             self._producer_ids[subject, schema] = sorted(ids, key=lambda schema_id: schema_id != own)
         return self._producer_ids[subject, schema]
 
@@ -130,20 +138,19 @@ class SchemaRegistry:
         with self._asking(f"give schema {schema_id}"):
             return self._client.get_schema(schema_id, _context(subject) or None)
 
-    def _judge_unknown(self, subject: str, schema_id: int, error: _NotFoundError) -> None:
-        """Raises, unless the id is one that the registry will never have."""
+    def _judge_unknown(self, schema_id: int, error: _NotFoundError) -> str:
+        """Raises, unless the id is one that the registry will never have. Then it returns why a record is bad."""
         reason = f"the data starts with a zero byte, but {schema_id} is the id of no schema in the registry"
         if schema_id == 0:  # A small Java Long starts so, and so does an id of eight bytes.
-            self._unusable[subject, schema_id] = reason
-        elif error.code != _NO_SUCH_SCHEMA:
+            return reason
+        if error.code != _NO_SUCH_SCHEMA:
             raise ThalwegError(str(error)) from None
-        elif self._stop_at_unknown_ids:
+        if self._stop_at_unknown_ids:
             raise ThalwegError(
                 f"{error}. If the record is in another format and only happens to start with a zero byte, give "
                 "--unknown-schema-ids bad-record to hand such records to the error policy"
             ) from None
-        else:
-            raise BadRecordError(reason) from None
+        raise BadRecordError(reason) from None
 
     def _home(self, subject: str, schema_id: int, schema: Any) -> str:
         """Returns a subject of the context in which the registry found a schema, if its references need one."""
@@ -152,44 +159,55 @@ class SchemaRegistry:
                 return next((str(use.subject) for use in self._client.get_schema_versions(schema_id, subject)), subject)
         return subject
 
-    def _versions(self, subject: str) -> Iterator[Any]:
-        """Yields the subject's Avro versions, newest first."""
+    def _with_references(self, text: str, kind: SchemaKind, imports: Sequence[SchemaPart]) -> Any:
+        """Returns a schema as the client takes it. What it imports is registered first, if need be."""
+        from confluent_kafka.schema_registry import Schema, SchemaReference
+
+        references = []
+        for part in imports:
+            self.schema_id(part.name, part.text, kind, part.imports)
+            imported = self._with_references(part.text, kind, part.imports)
+            with self._asking(f"look a schema up in subject {part.name!r}"):
+                version = self._client.lookup_schema(part.name, imported).version
+            references.append(SchemaReference(part.name, part.name, version))
+        return Schema(text, kind, references)
+
+    def _versions(self, subject: str, kind: str = "AVRO") -> Iterator[Any]:
+        """Yields the subject's versions of one kind, newest first."""
         action, numbers = f"list the schemas in subject {subject!r}", []
         with suppress(_NotFoundError), self._asking(action):
             numbers = self._client.get_versions(subject)
         for number in sorted(numbers, reverse=True):
             with self._asking(action):
                 version = self._client.get_version(subject, number)
-            if version.schema.schema_type == "AVRO":
+            if version.schema.schema_type == kind:
                 yield version
 
-    def _look_up(self, subject: str, schema: str) -> int | None:
+    def _look_up(self, subject: str, schema: Any) -> int | None:
         """Finds a schema's id without registering it, so that an app with known schemas needs only read access."""
-        from confluent_kafka.schema_registry import Schema
-
+        with suppress(_NotFoundError), self._asking(f"look a schema up in subject {subject!r}"):
+            return self._client.lookup_schema(subject, schema).schema_id
+        if schema.schema_type != "AVRO":
+            return None
         from thalweg.core.avro.schemas import standalone
 
-        with suppress(_NotFoundError), self._asking(f"look a schema up in subject {subject!r}"):
-            return self._client.lookup_schema(subject, Schema(schema)).schema_id
         # The registry does not see that a schema of ours is one that it holds in parts, with references.
         for version in self._versions(subject):
             with suppress(_NotFoundError, _InvalidSchemaError):
-                if self._standalone(version.schema, version.schema_id, subject) == standalone(schema):
+                if self._standalone(version.schema, version.schema_id, subject) == standalone(schema.schema_str):
                     return int(version.schema_id)
         return None
 
-    def _add(self, subject: str, schema: str) -> int:
-        from confluent_kafka.schema_registry import Schema
-
+    def _add(self, subject: str, schema: Any) -> int:
         if not self._register:
             raise ThalwegError(
                 f"{self._name} does not have this app's schema in subject {subject!r}, "
                 "and --no-register-schemas forbids adding it; register it first"
             )
-        if latest := next(self._versions(subject), None):
+        if latest := next(self._versions(subject, schema.schema_type), None):
             check_write_rules(latest.schema, subject)  # A new version inherits them.
         with self._asking(f"register a schema in subject {subject!r}"):
-            return self._client.register_schema(subject, Schema(schema))
+            return self._client.register_schema(subject, schema)
 
     def _standalone(self, schema: Any, schema_id: int, subject: str) -> str:
         from thalweg.core.avro.schemas import standalone

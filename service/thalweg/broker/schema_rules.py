@@ -20,10 +20,13 @@ def check_write_rules(schema: Any, subject: str) -> None:
         log.warning("subject %r has the rule %s, which thalweg does not check", subject, _label(rule))
 
 
-def read_transforms(schema: Any, text: str) -> tuple[Transform, ...]:
-    """Returns the rules by which a reader must change the data. `text` is the schema with its references written in."""
+def read_transforms(schema: Any, text: str | None) -> tuple[Transform, ...]:
+    """Returns the rules by which a reader must change the data.
+
+    `text` is an Avro schema with its references written in. Without it, a rule is taken to change any field.
+    """
     rules = [rule for rule in _rules(schema, "READ") if rule.kind != "CONDITION"]
-    return tuple(Transform(_label(rule), _fields(rule, schema, text)) for rule in rules)
+    return tuple(Transform(_label(rule), _fields(rule, schema, text) if text else None) for rule in rules)
 
 
 def _rules(schema: Any, mode: str) -> list[Any]:

@@ -12,7 +12,7 @@ _FILE: Final = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 def registry_flags(duration: click.ParamType) -> tuple[Any, ...]:
     return (
-        click.option("--schema-registry", metavar="URL", help="The schema registry, for Avro topics."),
+        click.option("--schema-registry", metavar="URL", help="The schema registry, for topics that use one."),
         click.option("--schema-registry-auth-file", type=_FILE, help="A file with the registry's user:password."),
         click.option("--schema-registry-ca-file", type=_FILE, help="The registry's CA certificates (PEM)."),
         click.option("--schema-registry-cert-file", type=_FILE, help="A client certificate (PEM) for the registry."),

@@ -19,6 +19,12 @@ def shown(value: object) -> object:
 
 
 def _unknown(value: Any) -> object:
+    if hasattr(value, "__pydantic_fields_set__"):
+        return value.model_dump(mode="json", by_alias=True)
+    if hasattr(value, "DESCRIPTOR"):
+        from google.protobuf.json_format import MessageToDict
+
+        return MessageToDict(value, always_print_fields_with_no_presence=True, preserving_proto_field_name=True)
     return value.asdict() if is_model(type(value)) else repr(value)
 
 

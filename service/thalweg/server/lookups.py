@@ -1,12 +1,10 @@
 """Parses a key from a URL for a worker to look up, and renders what the store holds as JSON."""
 
-import json
 from contextlib import suppress
 from typing import Any
 
 from msgspec import Struct
 
-from thalweg.core.avro import Avro
 from thalweg.core.codec import Codec
 from thalweg.core.serdes import UserCodec, not_null
 from thalweg.core.time import END_OF_TIME, NO_TIME
@@ -57,12 +55,7 @@ def parse_key(codec: Codec[Any], spelt: bytes) -> tuple[object, bytes]:
 
 
 def _parsed(codec: Codec[Any], spelt: bytes) -> tuple[object, bytes]:
-    if isinstance(codec, Avro):
-        from thalweg.core.avro.parsing import from_json
-
-        key = from_json(codec, json.loads(spelt))
-    else:
-        key = codec.decode(spelt)
+    key = codec.from_text(spelt)
     return key, codec.encode(key)
 
 

@@ -11,7 +11,7 @@ from thalweg.broker.interface import NewTopic, Records
 from thalweg.broker.memory import MemoryBroker
 from thalweg.broker.partitioner import partition_for
 from thalweg.core.clock import ManualClock, SystemClock, elapsed_millis
-from thalweg.core.codec import Serde, SerdeContext
+from thalweg.core.codec import Serde, SerdeContext, as_input
 from thalweg.core.errors import RefusedError, ThalwegError
 from thalweg.core.time import END_OF_TIME, Time, epoch_millis, millis
 from thalweg.core.values import Origin, Record
@@ -109,10 +109,10 @@ class Driver:
         if partition is not None and not 0 <= partition < count:
             raise ValueError(f"there is no partition {partition}; give Driver(partitions={partition + 1}) or more")
         keys, values = self._serdes(topic)
-        key_data = None if key is None else keys.encode(key)
+        key_data = None if key is None else as_input(keys, key)
         records = Records(
             [key_data],
-            [None if value is None else values.encode(value)],
+            [None if value is None else as_input(values, value)],
             [self._clock.now() if timestamp is None else epoch_millis(timestamp)],
             [dict(headers)] if headers else None,
         )

@@ -1,8 +1,9 @@
 """A schema registry in memory, so that `Driver` needs none."""
 
 import json
+from collections.abc import Sequence
 
-from thalweg.core.codec import WriterSchema
+from thalweg.core.codec import SchemaKind, SchemaPart, WriterSchema
 from thalweg.core.errors import BadRecordError, ThalwegError
 
 
@@ -13,19 +14,26 @@ class MemoryRegistry:
 
     def __init__(self) -> None:
         self._ids: dict[str, int] = {}
-        self._schemas: dict[int, str] = {}
+        self._schemas: dict[int, tuple[SchemaKind, str]] = {}
         self._subjects: dict[str, dict[int, None]] = {}
 
-    def schema(self, subject: str, schema_id: int) -> WriterSchema:
+    def schema(self, subject: str, schema_id: int, kind: SchemaKind = "AVRO") -> WriterSchema:
         if schema_id == 0:
             raise BadRecordError("the data starts with a zero byte, but no schema id follows")
         if schema_id not in self._schemas:
-            raise ThalwegError(f"the schema registry has no schema with id {schema_id}; send the record through Avro")
-        return WriterSchema(self._schemas[schema_id])
+            raise ThalwegError(
+                f"the schema registry has no schema with id {schema_id}; send the record through its serde"
+            )
+        found, text = self._schemas[schema_id]
+        if found != kind:
+            raise BadRecordError(f"the data names schema {schema_id}, which is {found}, not {kind}")
+        return WriterSchema(text)
 
-    def schema_id(self, subject: str, schema: str) -> int:
-        schema_id = self._ids.setdefault(_spelling(schema), len(self._ids) + 1)
-        self._schemas.setdefault(schema_id, schema)
+    def schema_id(
+        self, subject: str, schema: str, kind: SchemaKind = "AVRO", imports: Sequence[SchemaPart] = ()
+    ) -> int:
+        schema_id = self._ids.setdefault(schema if kind == "PROTOBUF" else _spelling(schema), len(self._ids) + 1)
+        self._schemas.setdefault(schema_id, (kind, schema))
         self._subjects.setdefault(subject, {})[schema_id] = None
         return schema_id
 

@@ -1,9 +1,10 @@
 """How values become bytes: the public `Serde`, and the `Codec` that the engine makes of it."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Final, Generic, Literal, Protocol, TypeVar, runtime_checkable
+from typing import Any, Final, Generic, Literal, NamedTuple, Protocol, Self, TypeAlias, TypeVar, runtime_checkable
 
 T = TypeVar("T")
 
@@ -28,7 +29,7 @@ class Serde(Protocol[T]):
 
 @runtime_checkable
 class RegistrySerde(Protocol):
-    """The serde of a topic whose bytes name their schema, so that a producer's bytes need not be the app's."""
+    """The serde of a topic whose bytes name or hold their schema, so that a producer's bytes need not be the app's."""
 
     def as_produced(self, sample: bytes | None, *, register: bool) -> tuple[str, Callable[[Any], bytes]] | None:
         """Returns a name for the producers' spelling, and a function that spells a key so. `None` if there is none yet.
@@ -46,12 +47,23 @@ class Transform:
     """The names of the fields that it changes, or `None` if it may change any."""
 
 
+SchemaKind: TypeAlias = Literal["AVRO", "PROTOBUF", "JSON"]
+
+
+class SchemaPart(NamedTuple):
+    """A schema that another imports. It is registered under its name."""
+
+    name: str
+    text: str
+    imports: tuple["SchemaPart", ...]
+
+
 @dataclass(frozen=True, slots=True)
 class WriterSchema:
     """A schema that the registry holds."""
 
     text: str
-    """The schema, with those that it refers to written into it."""
+    """The schema. An Avro schema has those that it refers to written into it."""
     transforms: tuple[Transform, ...] = ()
 
 
@@ -61,13 +73,15 @@ class Registry(Protocol):
     is_shared: bool
     """Whether other programs use it, as they do all but a test's own."""
 
-    def schema(self, subject: str, schema_id: int) -> WriterSchema:
+    def schema(self, subject: str, schema_id: int, kind: SchemaKind = "AVRO") -> WriterSchema:
         """Returns the schema that has this id. An id is unique only within a context, which the subject decides.
 
         It raises `BadRecordError` if it is the record that names the id which is at fault.
         """
 
-    def schema_id(self, subject: str, schema: str) -> int:
+    def schema_id(
+        self, subject: str, schema: str, kind: SchemaKind = "AVRO", imports: Sequence[SchemaPart] = ()
+    ) -> int:
         """Returns the id to write this schema with, and first registers the schema if that is allowed."""
 
     def producer_ids(self, subject: str, schema: str) -> Sequence[int]:
@@ -121,6 +135,10 @@ class Codec(ABC, Generic[T]):
         """Returns the serde for the form that users' topics hold, or the codec itself if that is the stored form."""
         return self
 
+    def from_text(self, text: bytes) -> T:
+        """Returns the value that a person has spelt, as in a URL. It raises if the text is not one."""
+        return self.decode(text)
+
     def __eq__(self, other: object) -> bool:
         if not self._identity:
             return self is other
@@ -143,6 +161,33 @@ class WrappingCodec(Codec[T]):
 
     def on_topic(self, place: SerdeContext) -> Serde[T]:
         return self.inner.on_topic(place)
+
+    def from_text(self, text: bytes) -> T:
+        return self.inner.from_text(text)
+
+
+class TopicCodec(WrappingCodec[T]):
+    """The base of a codec that differs from `inner` only on a user's topic. Past the source, values have `inner`."""
+
+    def __init__(self, inner: Codec[T]) -> None:
+        super().__init__(inner)
+        self.verbatim, self._identity = False, inner._identity or ("topic", inner)
+
+    def around(self, inner: Codec[T]) -> Self:
+        """Returns a copy that wraps another codec."""
+        twin = copy.copy(self)
+        TopicCodec.__init__(twin, inner)
+        return twin
+
+
+def past_source(codec: Codec[T]) -> Codec[T]:
+    return codec.inner if isinstance(codec, TopicCodec) else codec
+
+
+def as_input(serde: Serde[T], value: T) -> bytes:
+    """Encodes a value for the app itself to read. A model may read other names than it writes."""
+    encode: Callable[[T], bytes] = getattr(serde, "encode_input", serde.encode)
+    return encode(value)
 
 
 def _all(fn: Callable[[Any], T], items: Sequence[Any]) -> list[T]:

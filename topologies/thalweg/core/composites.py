@@ -11,7 +11,7 @@ import msgspec
 
 from thalweg.core.codec import Codec
 from thalweg.core.errors import TopologyError
-from thalweg.core.serdes import MaybeCodec, NoCodec, Nullable, codec_of, not_null, stored_codec_of, type_of
+from thalweg.core.serdes import MaybeCodec, NoCodec, Nullable, codec_of, is_typed, not_null, stored_codec_of, type_of
 from thalweg.core.typed import PackCodec
 from thalweg.core.values import Origin, Record, Stats, Windowed
 
@@ -117,7 +117,7 @@ def _composite(kind: str, parts: Sequence[MaybeCodec], generic: Any, split: _Spl
 
 def _native(whole: Any, parts: Sequence[Codec[Any]]) -> MaybeCodec:
     try:
-        if any(isinstance(not_null(part), PackCodec) for part in parts):
+        if any(is_typed(not_null(part), "msgpack") for part in parts):
             return stored_codec_of(whole, packed=True)
         return codec_of(whole)
     except TopologyError as error:

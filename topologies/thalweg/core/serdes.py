@@ -4,12 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import Decimal
 from types import NoneType, UnionType
-from typing import Any, Final, Generic, Literal, TypeAlias, TypeVar, Union, get_args, get_origin
+from typing import Any, Final, Generic, Literal, TypeAlias, TypeGuard, TypeVar, Union, get_args, get_origin
 
 from typing_extensions import TypeForm
 
-from thalweg.core.codec import Codec, Serde, WrappingCodec
+from thalweg.core.codec import Codec, Serde, SerdeContext, TopicCodec, WrappingCodec
 from thalweg.core.errors import BadRecordError, TopologyError
+from thalweg.core.likeness import alike
+from thalweg.core.models import holds_models
 from thalweg.core.typed import JsonCodec, JsonKeyCodec, PackCodec, TypedCodec, type_name
 
 T = TypeVar("T")
@@ -37,15 +39,16 @@ class Json(Generic[T]):
     """
 
     def __init__(self, of: TypeForm[T]) -> None:
-        self._codec: JsonCodec[T] = _typed(JsonCodec, of)
+        self._codec: TypedCodec[T] = _typed(JsonCodec, of)
+        self._json = self._codec.on_topic(SerdeContext("", "value", None))
 
     def encode(self, value: T, /) -> bytes:
         """Returns the value as JSON, in UTF-8."""
-        return self._codec.encode(value)
+        return self._json.encode(value)
 
     def decode(self, data: bytes, /) -> T:
         """Parses JSON, checks it against the type, and returns the value."""
-        return self._codec.decode(data)
+        return self._json.decode(data)
 
     def __repr__(self) -> str:
         return f"Json({type_name(self._codec.of)})"
@@ -93,7 +96,7 @@ class UserCodec(Codec[T]):
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, UserCodec) or type(self.serde) is not type(other.serde):
             return False
-        return self.serde == other.serde or getattr(self.serde, "__dict__", 0) == getattr(other.serde, "__dict__", 1)
+        return alike(self.serde, other.serde)
 
     def __hash__(self) -> int:
         return hash(type(self.serde))
@@ -121,6 +124,8 @@ def codec_of(format: Any) -> Codec[Any]:
         return format._codec
     if format is str or format is bytes:
         return TEXT if format is str else BYTES
+    if isinstance(format, type) and hasattr(format, "DESCRIPTOR"):
+        raise TopologyError(f"{format.__name__} is a Protobuf message; give the serde Protobuf({format.__name__})")
     if _is_type(format):
         options = [option for option in get_args(format) if option is not NoneType]
         if get_origin(format) in (Union, UnionType) and len(options) == 1:
@@ -136,7 +141,9 @@ def codec_of(format: Any) -> Codec[Any]:
 def key_codec_of(format: Any) -> Codec[Any]:
     """Returns a codec as `codec_of` does, but one that encodes equal keys to equal bytes."""
     codec = not_null(codec_of(format))
-    return _typed(JsonKeyCodec, codec.of) if isinstance(codec, JsonCodec) else codec
+    if isinstance(codec, TopicCodec):
+        return codec.around(key_codec_of(codec.inner))
+    return _typed(JsonKeyCodec, codec.of) if is_typed(codec, "json") else codec
 
 
 def stored_codec_of(format: Any, *, packed: bool = False) -> Codec[Any]:
@@ -150,6 +157,11 @@ def stored_codec_of(format: Any, *, packed: bool = False) -> Codec[Any]:
         if packed and format is not str and format is not bytes:
             return _typed(PackCodec, format)
     return codec_of(format)
+
+
+def is_typed(codec: Codec[Any], format: Literal["json", "msgpack"]) -> TypeGuard[TypedCodec[Any]]:
+    """Whether the codec was made from a type, and stores values in this format."""
+    return isinstance(codec, TypedCodec) and codec.format == format
 
 
 def not_null(codec: Codec[T]) -> Codec[T]:
@@ -179,11 +191,12 @@ def may_round(codec: Codec[Any]) -> bool:
     return codec.may_round if isinstance(codec, TypedCodec) else not isinstance(codec, _Plain)
 
 
-C = TypeVar("C", bound=TypedCodec[Any])
-
-
-def _typed(kind: type[C], of: Any) -> C:
+def _typed(kind: type[TypedCodec[Any]], of: Any) -> TypedCodec[Any]:
     try:
+        if holds_models(of):
+            from thalweg.core.models.codec import ModelCodec
+
+            return ModelCodec(kind, of)
         return kind(of)
     except TypeError as error:
         remedy = "use another type, or a serde of your own"
@@ -193,7 +206,7 @@ def _typed(kind: type[C], of: Any) -> C:
 
 
 def _is_type(format: object) -> bool:
-    has_fields = hasattr(format, "__dataclass_fields__") or hasattr(format, "__struct_fields__")
+    has_fields = any(hasattr(format, f"__{kind}_fields__") for kind in ("dataclass", "struct", "pydantic"))
     if isinstance(format, type) and issubclass(format, Serde) and not has_fields:
         raise TopologyError(f"{format.__name__} is a serde's class; give an instance, {format.__name__}()")
     return isinstance(format, type) or get_origin(format) is not None or hasattr(format, "__supertype__")

@@ -12,7 +12,7 @@ from decimal import MAX_PREC, Context, Decimal
 from functools import partial
 from itertools import accumulate
 from operator import countOf, eq
-from typing import Any, ClassVar, Final, TypeVar, get_origin
+from typing import Any, Final, TypeVar, get_origin
 
 import msgspec
 from msgspec import inspect as info
@@ -45,7 +45,7 @@ def type_name(of: object) -> str:
 class TypedCodec(Codec[T]):
     """The base of the codecs made from a type. It raises `TypeError` for a type that msgspec cannot read back."""
 
-    format: ClassVar[str]
+    format: str
 
     def __init__(self, of: Any) -> None:
         self.of = of
@@ -58,7 +58,7 @@ class TypedCodec(Codec[T]):
         for part in self._parts:
             if isinstance(part, info.CustomType):
                 raise TypeError(
-                    f"{type_name(part.cls)} is not a dataclass, a msgspec Struct or a plain type such as list[int]"
+                    f"{type_name(part.cls)} is not a dataclass, Struct, pydantic model or plain type such as list[int]"
                 )
         self.immutable = not any(map(is_mutable, self._parts))
         self.may_round = self._holds(info.FloatType, info.DecimalType, info.AnyType)
@@ -103,7 +103,7 @@ class JsonCodec(TypedCodec[T]):
             field.encode_name for part in self._parts if not _is_windowed(part) for field in getattr(part, "fields", ())
         }
         texts = (info.AnyType, info.StrType, info.LiteralType, info.EnumType, info.UnionType)
-        open_ended = self._holds(info.AnyType) or any(
+        open_ended = self._holds(info.AnyType, info.RawType) or any(
             isinstance(part, info.DictType) and isinstance(part.value_type, texts) for part in self._parts
         )
         if "timing" not in names and not open_ended:

@@ -144,6 +144,8 @@ def _fields(value: Any) -> Mapping[Any, Any] | None:
         return value
     if isinstance(value, msgspec.Struct):
         return msgspec.structs.asdict(value)
+    if hasattr(value, "__pydantic_fields_set__"):
+        return dict(value) | (value.__pydantic_private__ or {})
     if is_dataclass(value):
         return {field.name: getattr(value, field.name, None) for field in fields(value) if field.compare}
     if attributes := getattr(value, "__attrs_attrs__", None):

@@ -2,8 +2,12 @@
 
 from thalweg.core.avro import Avro
 from thalweg.core.codec import Serde
+from thalweg.core.debezium import Debezium
 from thalweg.core.errors import TopologyError
+from thalweg.core.java import Double, Integer, Long
+from thalweg.core.json_schema import JsonSchema
 from thalweg.core.policies import DeadLetter, Fail, Skip
+from thalweg.core.protobuf import Protobuf
 from thalweg.core.serdes import Format, Json
 from thalweg.core.time import Time
 from thalweg.core.values import Origin, Record, Stats, Windowed
@@ -35,14 +39,19 @@ __all__ = [
     "Context",
     "Count",
     "DeadLetter",
+    "Debezium",
+    "Double",
     "Fail",
     "Format",
     "GlobalTable",
     "Groups",
     "Hopping",
+    "Integer",
     "Items",
     "Json",
+    "JsonSchema",
     "ListState",
+    "Long",
     "LookedBack",
     "MapState",
     "Matches",
@@ -51,6 +60,7 @@ __all__ = [
     "Pattern",
     "Processed",
     "Processor",
+    "Protobuf",
     "Record",
     "Resource",
     "Results",

@@ -7,6 +7,7 @@ import re
 from typing import Any, Final, Generic, NamedTuple, cast
 
 from thalweg.core.codec import Codec
+from thalweg.core.debezium import as_debezium_key
 from thalweg.core.serdes import Format, Nullable, codec_of, key_codec_of, not_null
 from thalweg.dsl.graph import LONGEST_TOPIC_NAME, blaming, label, mistake
 from thalweg.dsl.typevars import K, K_contra, V, V_contra
@@ -45,7 +46,12 @@ class Topic(Sink[K, V], Generic[K, V]):
         check_topic_name(what, name)
         with blaming(what):
             values = codec_of(value)
-            self._spec = TopicSpec(name, key_codec_of(key), not_null(values), isinstance(values, Nullable))
+            self._spec = TopicSpec(
+                name,
+                as_debezium_key(key_codec_of(key), not_null(values)),
+                not_null(values),
+                isinstance(values, Nullable),
+            )
 
     @property
     def name(self) -> str:

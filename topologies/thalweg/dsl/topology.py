@@ -6,6 +6,7 @@ from dataclasses import replace
 from datetime import timedelta
 from typing import Any, Final, Generic, Unpack
 
+from thalweg.core.codec import past_source
 from thalweg.core.composites import optional_of
 from thalweg.core.errors import ThalwegError
 from thalweg.core.policies import DeadLetter, Fail, Skip
@@ -164,8 +165,8 @@ class Topology:
     def _read(self, what: str, topic: TopicSpec, options: SourceOptions[Any], *, is_table: bool = False) -> Flow:
         source = replace(self._claim(what, topic, options), is_table=is_table)
         step = self._graph.add("source", source, settings=settings_of(source), caveat=caveat_of(source))
-        value = as_decoded(topic.value)
-        return Flow(self._graph, Edge(step), topic.key, optional_of(value) if topic.tombstones else value)
+        value = as_decoded(past_source(topic.value))
+        return Flow(self._graph, Edge(step), past_source(topic.key), optional_of(value) if topic.tombstones else value)
 
     def _claim(self, what: str, topic: TopicSpec, options: SourceOptions[Any]) -> Source:
         source = source_of(what, topic, options)

@@ -1,5 +1,6 @@
 """Encodes records, and refuses those that Kafka would turn away or delete, or that would stop the app."""
 
+import json
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -15,24 +16,30 @@ from thalweg.cli.loading.loader import LoadedRecord
 from thalweg.cli.loading.rows import MAX_RECORD, LoadError
 from thalweg.cli.user_topics import UserTopic
 from thalweg.core.avro import Avro
-from thalweg.core.codec import Codec, Serde
+from thalweg.core.codec import Codec, Serde, as_input
 from thalweg.core.errors import RefusedError, ThalwegError
+from thalweg.core.models import holds_models, row_mirror
 from thalweg.core.policies import Fail
-from thalweg.core.serdes import UserCodec, not_null, type_of
+from thalweg.core.protobuf import Protobuf
+from thalweg.core.serdes import UserCodec, not_null
 from thalweg.core.time import HOUR, checked_time, format_time
-from thalweg.faust.serde import FaustSerde, from_payload, is_model
+from thalweg.faust.serde import from_payload, is_model
 from thalweg.runtime.deployment.topics import retention_of
 
 
 def type_behind(codec: Codec[Any], what: str) -> Any:
     """Gives the type to convert a file's values to. For a user's own serde, it is what `decode` says it returns."""
     codec = not_null(codec)
-    found = codec.of if isinstance(codec, Avro | FaustSerde) else type_of(codec)
+    if isinstance(codec, Protobuf):
+        return BuiltBy(lambda data: codec.from_text(json.dumps(data).encode()))
+    found = None if isinstance(codec, UserCodec) else getattr(codec, "of", None)
     if is_model(found):
         return BuiltBy(partial(_model, found))
     with suppress(NameError, TypeError):
         if isinstance(codec, UserCodec):
             found = get_type_hints(codec.serde.decode).get("return")
+        if holds_models(found):
+            return row_mirror(found)
         if found is not None and not isinstance(shape_of(found), types.CustomType):
             return found
     if isinstance(codec, Avro):  # Such as a union of dataclasses, which only the schema tells apart.
@@ -87,14 +94,20 @@ class RecordEncoder:
     def encode(self, record: LoadedRecord) -> tuple[bytes | None, bytes | None]:
         """Gives the record's key and value as bytes, or raises `LoadError`."""
         try:
-            key = None if record.key is None else self._key.encode(record.key)
-            value = None if record.value is None else self._value.encode(record.value)
+            key = None if record.key is None else as_input(self._key, record.key)
+            value = None if record.value is None else as_input(self._value, record.value)
         except ThalwegError:
             raise
         except Exception as error:
             raise LoadError(record.place(None), f"the record cannot be encoded: {error!r:.200}") from None
         _read_back(record, "key", self._key, key)
         as_read = record._replace(value=_read_back(record, "value", self._value, value))
+        if holds_models(type(record.value)) and as_read.value != record.value:
+            raise LoadError(
+                record.place(None),
+                "the app would read another value than the file gives, as the model's validators change it again or "
+                "its serializers leave something out; use a Kafka producer",
+            )
         if problem := self._problem(as_read, len(key or b"") + len(value or b"")):
             raise LoadError(record.place(None), problem)
         return key, value

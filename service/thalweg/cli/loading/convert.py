@@ -17,6 +17,8 @@ from msgspec import inspect as types
 from thalweg.cli.loading.json_text import decode_at
 from thalweg.cli.loading.rows import BadValueError, fold, quoted
 from thalweg.cli.loading.spelling import LOST_DIGITS, Spelling
+from thalweg.core.errors import BadRecordError
+from thalweg.core.models import Mirror
 from thalweg.core.time import CLEARLY_MILLIS, epoch_millis
 
 RecordType: TypeAlias = types.StructType | types.DataclassType | types.TypedDictType | types.NamedTupleType
@@ -53,6 +55,7 @@ class BuiltBy:
 
 
 def shape_of(annotation: object) -> types.Type:
+    annotation = annotation.type if isinstance(annotation, Mirror) else annotation
     return types.AnyType() if isinstance(annotation, BuiltBy) else _bare(types.type_info(annotation))
 
 
@@ -71,7 +74,7 @@ class Converter:
         self._spelling = spelling
 
     def to(self, annotation: Any) -> Callable[[object], object]:
-        shape = shape_of(annotation)
+        shape, mirror = shape_of(annotation), annotation if isinstance(annotation, Mirror) else Mirror(annotation)
 
         def convert(value: object) -> object:
             if annotation is bytes:
@@ -79,7 +82,9 @@ class Converter:
             if isinstance(annotation, BuiltBy):
                 return annotation.build(_plain(value))
             try:
-                return msgspec.convert(self._fit(value, shape), annotation, str_keys=True)
+                return mirror.lift(msgspec.convert(self._fit(value, shape), mirror.type, str_keys=True))
+            except BadRecordError as error:
+                raise BadValueError(str(error)) from None
             except msgspec.ValidationError as error:
                 problem, _, path = str(error).partition(" - at `$")
                 raise BadValueError(problem[:1].lower() + problem[1:200], *re.findall(r"\.(\w+)", path)) from None

@@ -1,8 +1,11 @@
 """How the producers of a source spell its keys, which decides the partition that each key lies in."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any, Final, NamedTuple
 
+from thalweg.broker.errors import UnavailableError
 from thalweg.broker.interface import Broker, Partition, TopicInfo
 from thalweg.core.codec import Registry, RegistrySerde, SerdeContext
 from thalweg.core.errors import OutageError, RefusedError
@@ -19,12 +22,26 @@ class _Found(NamedTuple):
     encode: Callable[[Any], bytes]
 
 
+class KeySamples:
+    """The newest key of each source whose keys name or hold their schema, if a step works by those keys."""
+
+    def __init__(self, read: Callable[[], Mapping[str, bytes]] = dict) -> None:
+        self._read = read
+        self._found = read()
+
+    def get(self, topic: str) -> bytes | None:
+        return self._found.get(topic)
+
+    def refresh(self) -> None:
+        """Looks again in the topics that were empty."""
+        with suppress(UnavailableError):
+            self._found = {**self._read(), **self._found}
+
+
 class KeySpelling:
     """Spells a stored key as the producers of some sources do. It first asks the registry when it has to."""
 
-    def __init__(
-        self, plan: Plan, sources: Sequence[Source], registry: Registry | None, samples: Mapping[str, bytes]
-    ) -> None:
+    def __init__(self, plan: Plan, sources: Sequence[Source], registry: Registry | None, samples: KeySamples) -> None:
         serdes = [(source, source.key.on_topic(SerdeContext(source.topic, "key", registry))) for source in sources]
         self._respelt = [(source, serde) for source, serde in serdes if serde is not source.key]
         self._samples = samples
@@ -49,12 +66,15 @@ class KeySpelling:
         return "" if self.is_as_stored else f" as in {self._respelt[0][0].topic}"
 
     def spell(self, key: bytes) -> bytes:
-        # A test cannot wait for a producer, which will most likely be the test itself, with the app's schema.
-        found = self._found or self._find() or self._find(register=not self._can_wait)
+        found = self._found or self._find()
+        if found is None:
+            self._samples.refresh()
+            # A test cannot wait for a producer, which will most likely be the test itself, with the app's schema.
+            found = self._find(register=not self._can_wait)
         if found is None:
             raise OutageError(
-                f"the schema registry has no schema yet for the keys of topic {self._respelt[0][0].topic!r}, and rows "
-                "cannot be placed without one. Start its producer, or register the producer's key schema"
+                f"there is no example and no schema yet for the keys of topic {self._respelt[0][0].topic!r}, so rows "
+                "cannot be placed. Start its producer, or for Avro register the producer's key schema"
             )
         return found.encode(found.decode(key))
 
@@ -70,10 +90,13 @@ class KeySpelling:
         return self._found
 
 
-def sample_keys(broker: Broker, plan: Plan, topics: Mapping[str, TopicInfo]) -> dict[str, bytes]:
-    """Returns the newest key of each source whose keys hold a schema id, if a step works by those keys."""
+def sample_keys(broker: Broker, plan: Plan, topics: Mapping[str, TopicInfo]) -> KeySamples:
+    return KeySamples(partial(_newest_keys, broker, plan, topics))
+
+
+def _newest_keys(broker: Broker, plan: Plan, topics: Mapping[str, TopicInfo]) -> dict[str, bytes]:
     by_key = {start for step in plan.steps if step.keyed for start in plan.stage_inputs[step]}
-    wanted = {source.topic for step, source in plan.sources.items() if step in by_key and _needs_registry(source)}
+    wanted = {source.topic for step, source in plan.sources.items() if step in by_key and _has_schema(source)}
     counts = {topic: topics[topic].partitions for topic in wanted}
     partitions = [Partition(topic, number) for topic, count in counts.items() if count > 1 for number in range(count)]
     if not partitions:
@@ -89,9 +112,8 @@ def sample_keys(broker: Broker, plan: Plan, topics: Mapping[str, TopicInfo]) -> 
     return {topic: key for _, _, topic, key in sorted(found)}
 
 
-def _needs_registry(source: Source) -> bool:
+def _has_schema(source: Source) -> bool:
     try:
-        source.key.on_topic(SerdeContext(source.topic, "key", None))
+        return isinstance(source.key.on_topic(SerdeContext(source.topic, "key", None)), RegistrySerde)
     except RefusedError:
-        return True
-    return False
+        return True  # It needs a registry.

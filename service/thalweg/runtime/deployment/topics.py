@@ -12,7 +12,7 @@ from thalweg.core.codec import Registry
 from thalweg.core.policies import DeadLetter
 from thalweg.core.time import HOUR
 from thalweg.operators.plan import Plan, Source, Step
-from thalweg.runtime.deployment.key_spelling import KeySpelling
+from thalweg.runtime.deployment.key_spelling import KeySamples, KeySpelling
 from thalweg.runtime.deployment.sizing import Sizing, counts_between, input_name, partitioned_alike
 
 TOMBSTONE_RETENTION: Final = 24 * HOUR
@@ -148,8 +148,7 @@ class Layout:
     """How long each table's topic keeps a tombstone, unless that is for ever. It is 0 if the settings are unknown."""
     watched: Mapping[str, Sequence[tuple[bytes, int]]] = field(default_factory=dict)
     """See `Manifest.watched`."""
-    key_samples: Mapping[str, bytes] = field(default_factory=dict)
-    """See `sample_keys`."""
+    key_samples: KeySamples = field(default_factory=KeySamples)
     generation: str = ""
     """See `Manifest.generation`."""
     partitioners: dict[str, Sequence[Partitioner]] = field(default_factory=dict)

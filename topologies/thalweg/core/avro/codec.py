@@ -1,14 +1,16 @@
 """The public `Avro` serde. The libraries behind it are imported when the first one is made."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import msgspec
 
 from thalweg.core.codec import Codec, Serde, SerdeContext
-from thalweg.core.errors import BadRecordError, RefusedError, TopologyError
+from thalweg.core.errors import BadRecordError, TopologyError
 from thalweg.core.extras import require_extra
+from thalweg.core.framing import registry_at, subject_at
+from thalweg.core.models import Mirror, holds_models, same
 
 T = TypeVar("T")
 
@@ -42,42 +44,57 @@ class Avro(Codec[T]):
         except ValueError as error:
             raise TopologyError(f"the Avro schema of {name} is not valid: {error}") from None
         try:
-            self._shape = shapes.fit(of, parsed)
-        except shapes.MisfitError as error:
+            mirror, validated = _mirror(of)
+            self._shape = shapes.fit(mirror.type, parsed)
+        except (shapes.MisfitError, TypeError) as error:
             raise TopologyError(f"{name} does not fit its Avro schema: {error}") from None
         self.of = of
+        self._validated: Callable[[Any], T] = validated
         self._text = dialects.without_comments(schema)
         self._subject = subject
         self._length_prefix = length_prefix
         self._identity = ("avro", of, schemas.standalone(schema))
         write, read = writing.writer(self._shape), reading.reader(self._shape)
+        lower, lift = mirror.lower, mirror.lift
         pack, unpack = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder().decode
 
         def to_datum(value: T) -> Any:
             try:
-                return write(value)
+                return write(lower(value))
             except (ValueError, TypeError, AttributeError, OverflowError) as error:
                 raise BadRecordError(f"the value does not fit the Avro schema of {name}: {error}") from None
 
         self._to_datum = to_datum
         self.encode = lambda value: pack(to_datum(value))
-        self.decode = lambda data: read(unpack(data))
+        self.decode = lambda data: lift(read(unpack(data)))
 
     def describe(self) -> dict[str, Any]:
         return {"format": "avro", "version": 1, "schema": json.loads(self._text, strict=False)}
+
+    def from_text(self, text: bytes) -> T:
+        from thalweg.core.avro.parsing import from_json
+
+        return from_json(self, json.loads(text))
 
     def on_topic(self, place: SerdeContext) -> Serde[T]:
         from thalweg.core.avro.bare_bytes import BareBytes
         from thalweg.core.avro.wire import Wire
 
-        if place.registry is None:
-            raise RefusedError(f"the {place.part}s of topic {place.topic!r} are Avro; give --schema-registry URL")
-        subject = self._subject or f"{place.topic}-{place.part}"
+        registry, subject = registry_at(place, "Avro"), subject_at(place, self._subject)
         bare_bytes = BareBytes(self._length_prefix, place)
-        return Wire(self._shape, self._text, self._to_datum, place.registry, subject, bare_bytes)
+        return Wire(self._shape, self._text, self._to_datum, self._validated, registry, subject, bare_bytes)
 
     def __repr__(self) -> str:
         return f"Avro({getattr(self.of, '__name__', self.of)})"
+
+
+def _mirror(of: Any) -> tuple[Mirror, Callable[[Any], Any]]:
+    """Returns what stands for a type beside its schema, and what makes a value of that when it comes from outside."""
+    if not holds_models(of):
+        return Mirror(of), same
+    from thalweg.core.models.fields import SchemaMirrors, validating
+
+    return SchemaMirrors().of(of), validating(of)
 
 
 def upgrade_problems(

@@ -39,7 +39,7 @@ def read_container(file: IO[bytes], codec: Avro[Any] | None) -> Iterator[tuple[A
                 plain = fastavro.schemaless_reader(stream, schema)
                 if resolve:
                     stream.seek(start)
-                yield plain, resolve(stream) if resolve else None
+                yield plain, codec._validated(resolve(stream)) if codec and resolve else None
             if stream.read(1):
                 raise ValueError("a block holds more than its records")
     except (BadRecordError, ThalwegError, OSError):

@@ -1,6 +1,6 @@
 """Builds the user's values from plain JSON or rows of CSV, for Avro types that msgspec cannot build."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -9,10 +9,12 @@ from thalweg.core.avro.reading import reader
 from thalweg.core.avro.schemas import default_datum, spell
 from thalweg.core.avro.shapes import ITEM, Shape
 
+T = TypeVar("T")
 
-def from_json(codec: Avro[Any], data: object) -> object:
+
+def from_json(codec: Avro[T], data: object) -> T:
     """Returns the value of the codec's type that `data` spells. Raises `ValueError` if it spells none."""
-    return _value(codec._shape, data, strict=False)
+    return codec._validated(_value(codec._shape, data, strict=False))
 
 
 def _value(shape: Shape, data: Any, strict: bool) -> Any:

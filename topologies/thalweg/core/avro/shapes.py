@@ -7,12 +7,13 @@ from collections import abc
 from dataclasses import dataclass, field
 from enum import Enum
 from types import NoneType, UnionType
-from typing import Annotated, Any, Final, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Any, Final, Literal, Union, get_args, get_origin, get_type_hints
 
 import msgspec
 
 from thalweg.core.avro.logical import logical
 from thalweg.core.avro.schemas import Schema, default_datum, logical_type, name_of, spell
+from thalweg.core.hints import filled, unwrapped
 from thalweg.core.values import Windowed
 
 ITEM: Final = "[]"
@@ -68,7 +69,7 @@ class _Fitter:
         self._records: dict[tuple[Any, str], Shape] = {}
 
     def fit(self, of: Any, schema: Schema, path: str) -> Shape:
-        of = _unwrapped(of)
+        of = unwrapped(of)
         if schema.type == "union":
             return self._union(of, schema, path)
         rich = logical(schema)
@@ -116,7 +117,7 @@ class _Fitter:
         return shape
 
     def _union(self, of: Any, schema: Schema, path: str) -> Shape:
-        options = [_unwrapped(option) for option in get_args(of)] if get_origin(of) in (Union, UnionType) else [of]
+        options = [unwrapped(option) for option in get_args(of)] if get_origin(of) in (Union, UnionType) else [of]
         shape, used = Shape(schema, object), []
         for branch in schema.schemas:
             option, shape.parts[name_of(branch)] = self._branch(options, branch, schema, path)
@@ -186,27 +187,7 @@ def _fields(of: Any) -> dict[str, tuple[str, Any]]:
         attributes = dict(zip(cls.__struct_encode_fields__, cls.__struct_fields__, strict=True))
     else:
         attributes = {part.name: part.name for part in dataclasses.fields(cls) if part.init}
-    given = dict(zip(getattr(cls, "__parameters__", ()), get_args(of), strict=False))
-    return {name: (attribute, _filled(hints[attribute], given)) for name, attribute in attributes.items()}
-
-
-def _filled(hint: Any, given: dict[Any, Any]) -> Any:
-    """The annotation with a generic class's arguments in place of its type variables."""
-    if isinstance(hint, TypeVar):
-        return given.get(hint, Any)
-    if get_origin(hint) and (parameters := getattr(hint, "__parameters__", ())):
-        return hint[tuple(given.get(parameter, Any) for parameter in parameters)]
-    return hint
-
-
-def _unwrapped(of: Any) -> Any:
-    """Looks through `Annotated`, `NewType` and `type` aliases."""
-    if get_origin(of) is Annotated:
-        return _unwrapped(get_args(of)[0])
-    for wrapped in ("__supertype__", "__value__"):
-        if hasattr(of, wrapped):
-            return _unwrapped(getattr(of, wrapped))
-    return NoneType if of is None else of
+    return {name: (attribute, filled(hints[attribute], of)) for name, attribute in attributes.items()}
 
 
 def _spell_type(of: Any) -> str:

@@ -13,10 +13,10 @@ from thalweg.core.avro.schemas import Schema, all_field_names, parse, spell
 from thalweg.core.avro.shapes import Shape
 from thalweg.core.codec import Registry
 from thalweg.core.errors import BadRecordError, OutageError, ThalwegError
+from thalweg.core.framing import HEADER_SIZE, header_of, refuse_transforms, schema_id_in
 
 T = TypeVar("T")
 
-_HEADER_SIZE: Final = 5
 _TOO_DEEP: Final = f"the value is nested more than {MAX_DEPTH} levels deep"
 
 
@@ -47,6 +47,7 @@ class Wire(Generic[T]):
         shape: Shape,
         text: str,
         to_datum: Callable[[T], Any],
+        validated: Callable[[Any], T],
         registry: Registry,
         subject: str,
         bare_bytes: BareBytes,
@@ -54,6 +55,7 @@ class Wire(Generic[T]):
         self._shape = shape
         self._text = text
         self._to_datum = to_datum
+        self._validated = validated
         self._registry = registry
         self._subject = subject
         self._bare_bytes = bare_bytes
@@ -65,7 +67,7 @@ class Wire(Generic[T]):
     def encode(self, value: T, /) -> bytes:
         datum = self._to_datum(value)
         if not self._header:
-            self._header = b"\0" + self._registry.schema_id(self._subject, self._text).to_bytes(4)
+            self._header = header_of(self._registry.schema_id(self._subject, self._text))
         if self._is_bytes:
             return self._header + self._bare_bytes.write(datum)
         stream = BytesIO()
@@ -78,25 +80,25 @@ class Wire(Generic[T]):
 
     def decode(self, data: bytes, /) -> T:
         stream = BytesIO(data)
-        header = stream.read(_HEADER_SIZE)
+        header = stream.read(HEADER_SIZE)
         value = (self._readers.get(header) or self._reader_for(header))(stream)
         if rest := stream.read():
             raise BadRecordError(f"{len(rest)} bytes are left after the Avro data, so it is not of the schema it names")
-        return value
+        return self._validated(value)
 
     def as_produced(self, sample: bytes | None, *, register: bool) -> tuple[str, Callable[[T], bytes]] | None:
         if sample is not None and self._decodes(sample):
-            schema_id = _schema_id(sample[:_HEADER_SIZE])
+            schema_id = schema_id_in(sample[:HEADER_SIZE])
         elif register:
             schema_id = self._registry.schema_id(self._subject, self._text)
         elif ids := self._registry.producer_ids(self._subject, self._text):
             schema_id = next(filter(self._is_readable, ids), ids[0])
         else:
             return None
-        writer, header = self._writer_schema(schema_id), b"\0" + schema_id.to_bytes(4)
+        writer, header = self._writer_schema(schema_id), header_of(schema_id)
         # This has the writer's bytes and our names, so it can also write our datum as the producer would.
         resolution = Resolution(writer, self._shape.schema)
-        payload = sample[_HEADER_SIZE:] if sample and sample.startswith(header) else None
+        payload = sample[HEADER_SIZE:] if sample and sample.startswith(header) else None
         bare = writer.type == "bytes" and self._bare_bytes.are_keys_bare(payload)
 
         def encode(key: T) -> bytes:
@@ -126,7 +128,7 @@ class Wire(Generic[T]):
         return not Resolution(self._writer_schema(schema_id), self._shape.schema).clashes
 
     def _reader_for(self, header: bytes) -> Callable[[BytesIO], T]:
-        writer = self._writer_schema(_schema_id(header))
+        writer = self._writer_schema(schema_id_in(header))
         read, unframe = value_reader(writer, self._shape), self._bare_bytes.read
         self._readers[header] = (
             (lambda stream: read(BytesIO(unframe(stream.read())))) if writer.type == "bytes" else read
@@ -135,25 +137,8 @@ class Wire(Generic[T]):
 
     def _writer_schema(self, schema_id: int) -> Schema:
         found = self._registry.schema(self._subject, schema_id)
-        for transform in found.transforms:
-            rule = f"schema {schema_id} has the rule {transform.label}, which thalweg cannot apply"
-            if transform.fields is None:
-                raise ThalwegError(f"{rule}; read a copy of the topic to which the rule has been applied")
-            if wanted := sorted(transform.fields & all_field_names(self._shape.schema)):
-                raise ThalwegError(f"{rule}; leave {', '.join(wanted)} out of this app's type and schema")
+        refuse_transforms(found, schema_id, frozenset(all_field_names(self._shape.schema)))
         try:
             return parse(found.text)
         except ValueError as error:
             raise ThalwegError(f"schema {schema_id} in the registry is not valid Avro: {error}") from None
-
-
-def _schema_id(header: bytes) -> int:
-    if header[:1] not in (b"", b"\0"):
-        raise BadRecordError(
-            f"the data starts with the byte {header[0]:#04x}, not with the schema registry's magic byte 0x00"
-        )
-    if len(header) < _HEADER_SIZE:
-        raise BadRecordError(f"the data is cut off: {len(header)} bytes cannot hold a magic byte and a schema id")
-    if (schema_id := int.from_bytes(header[1:], signed=True)) < 0:
-        raise BadRecordError("the data starts with a zero byte, but what follows is negative, and so no schema id")
-    return schema_id
