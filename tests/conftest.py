@@ -19,6 +19,22 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "kafka" in item.fixturenames:
             item.add_marker(pytest.mark.broker)
+        if "postgres_server" in item.fixturenames:
+            item.add_marker(pytest.mark.slow)
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    from tests.support.postgres import Postgres
+
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def postgres(postgres_server):
+    """An empty database on a real PostgreSQL. It has a `url`, and `postgres("SELECT ...")` gives rows."""
+    return postgres_server.database()
 
 
 @pytest.fixture

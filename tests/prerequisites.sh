@@ -2,7 +2,7 @@
 # Installs the system packages that a target of the Makefile needs and this machine lacks. If it cannot, it fails with
 # the command that would.
 #
-# usage: prerequisites.sh [python] [broker] [java] [browser] [git]
+# usage: prerequisites.sh [python] [broker] [java] [browser] [git] [postgres]
 set -euo pipefail
 
 has() { command -v "$1" >/dev/null; }
@@ -24,6 +24,8 @@ missing() {
             has chromedriver || echo chromium-driver ;;
         git)
             has git || echo git ;;
+        postgres)
+            has initdb || compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || echo postgresql ;;
         *)
             echo "prerequisites.sh does not know '$need'" >&2
             return 2 ;;

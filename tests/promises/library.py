@@ -14,7 +14,14 @@ import thalweg
 from thalweg.testing import fixtures
 from thalweg.testing.kafka import KAFKA_VERSION
 
-MODULES = ("thalweg.dsl", "thalweg.dsl.agg", "thalweg.testing", "thalweg.testing.container", "thalweg.faust")
+MODULES = (
+    "thalweg.dsl",
+    "thalweg.dsl.agg",
+    "thalweg.testing",
+    "thalweg.testing.container",
+    "thalweg.faust",
+    "thalweg.sql",
+)
 
 # Users get these from other calls. Their constructors take internal objects.
 ONLY_RETURNED = {

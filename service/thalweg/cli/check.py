@@ -5,10 +5,12 @@ from typing import Final, get_args
 import click
 
 from thalweg.cli.connection import Connection
+from thalweg.cli.failures import printable
 from thalweg.cli.options import app_argument, connection_options, topic_config_option
 from thalweg.core.errors import RefusedError
 from thalweg.dsl import Topology
 from thalweg.dsl.topology import plan_of
+from thalweg.runtime.delivery.calls import check_destinations
 from thalweg.runtime.deployment.cluster_check import ClusterCheck
 from thalweg.runtime.deployment.startup import review
 from thalweg.runtime.settings import Guarantee, Settings
@@ -54,6 +56,10 @@ def command(
         if strict and any(each.stops_app for each in shortfalls):
             raise RefusedError(f"{plan.app!r} could not run on this cluster; see the problems above")
         stored, manifest, *_ = review(broker, plan, settings, thorough=True)
+    for outage in (outages := check_destinations(plan)):
+        click.echo(printable(f"Warning: {outage}."), err=True)
+    if strict and outages:
+        raise RefusedError(f"{plan.app!r} could not deliver its results now; see the warnings above")
     if stored is None or not stored.inputs:
         click.echo(f"Nothing is deployed as {plan.app!r}, so this code would start with no state.")
         return

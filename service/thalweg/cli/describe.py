@@ -87,7 +87,7 @@ def describe(plan: Plan) -> Description:
             site=step.site,
             inputs=[InputView(ids[edge.step], _output_name(edge)) for edge in step.inputs],
             reads=plan.topic_read_by(step) if step in plan.sources or step in plan.shuffles else None,
-            writes=step.writes.topic if step.writes else None,
+            writes=step.writes.topic if step.writes else TopicNames(plan.app).delivery(step) if step.delivers else None,
             stores=[store.name for store in step.stores],
             settings=dict(step.settings),
             caveat=reasons.get(step),

@@ -61,6 +61,7 @@ async def _collector(cluster: ClusterView, token: str | None) -> Status:
 def _text(status: Status) -> Iterator[str]:
     yield f"App {status.app}: {status.state}" + ("" if status.lag is None else f", {status.lag:,} records behind")
     yield from (f"  ! {problem}" for problem in status.problems)
+    yield from (f"  {each.step} has {each.lag:,} rows to deliver" for each in status.deliveries)
     if status.losses:
         yield from ("", "Left out of the results, since each worker started:")
         yield from (f"  {loss.what} {loss.remedy}" for loss in status.losses)

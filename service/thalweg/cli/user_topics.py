@@ -42,6 +42,7 @@ def internal_topics(plan: Plan, names: TopicNames) -> dict[str, str]:
     """Gives the topics that `thalweg run` creates, each with its role."""
     return {
         **{names.read_by(step): "repartition" for step in plan.shuffles},
+        **{names.delivery(step): "delivery" for step in plan.targets},
         **{names.changelog(store): "changelog" for store in plan.stores},
         **dict.fromkeys(sorted(dead_letter_topics(plan)), "dead letters"),
         names.slots: "shares out the work",

@@ -1,9 +1,10 @@
 """Runs a topology in memory, on the real worker, one call at a time."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from copy import deepcopy
+from dataclasses import replace
 from datetime import timedelta
 from typing import Any, Final, Self, TypeVar
 
@@ -12,6 +13,7 @@ from thalweg.broker.memory import MemoryBroker
 from thalweg.broker.partitioner import partition_for
 from thalweg.core.clock import ManualClock, SystemClock, elapsed_millis
 from thalweg.core.codec import Serde, SerdeContext, as_input
+from thalweg.core.destination import Destination
 from thalweg.core.errors import RefusedError, ThalwegError
 from thalweg.core.time import END_OF_TIME, Time, epoch_millis, millis
 from thalweg.core.values import Origin, Record
@@ -19,6 +21,7 @@ from thalweg.dsl import Topic, Topology
 from thalweg.dsl.store import Store, answer
 from thalweg.dsl.topic import spec_of
 from thalweg.dsl.topology import plan_of
+from thalweg.operators.plan import Step
 from thalweg.runtime.deployment.startup import prepare
 from thalweg.runtime.deployment.topics import dead_letter_topics, input_topics
 from thalweg.runtime.settings import Settings
@@ -26,6 +29,7 @@ from thalweg.runtime.slot.services import Tuning
 from thalweg.runtime.worker.drain import Drain
 from thalweg.runtime.worker.worker import Worker
 from thalweg.state.memory import MemoryDisks
+from thalweg.testing.recorder import Recorder
 from thalweg.testing.registry import MemoryRegistry
 
 K = TypeVar("K")
@@ -33,6 +37,7 @@ V = TypeVar("V")
 R = TypeVar("R")
 
 _FOREVER: Final = 1e12
+_OUTAGE_PATIENCE: Final = 60.0
 _ANY_TIMESTAMP: Final = {"retention.ms": "-1", "message.timestamp.after.max.ms": str(END_OF_TIME)}
 
 
@@ -48,6 +53,9 @@ class Driver:
     `topic_config` gives Kafka's settings for topics by name, such as `{"totals": {"cleanup.policy": "compact"}}`. A
     result that they would refuse goes to the error policy, as in production.
 
+    What the app hands to `deliver` is kept for `delivered`, and no destination is touched. With `real_destinations`,
+    the app's own are checked and written as well, which is how to test one.
+
     `trace_ratio` is the share of the records that get OpenTelemetry spans, as with `thalweg run --trace-ratio`.
     """
 
@@ -59,6 +67,7 @@ class Driver:
         now: Time | None = None,
         topic_config: Mapping[str, Mapping[str, str]] | None = None,
         trace_ratio: float = 0.0,
+        real_destinations: bool = False,
     ) -> None:
         if partitions < 1:
             raise ValueError(f"partitions must be 1 or more, not {partitions}")
@@ -77,6 +86,8 @@ class Driver:
         self._running: tuple[Worker, Callable[[], None]] | None = None
         self._read_so_far: Counter[str] = Counter()
         self._in_batch = False
+        self._real_destinations = real_destinations
+        self._recorders: defaultdict[str | None, Recorder] = defaultdict(Recorder)
 
     def __enter__(self) -> Self:
         self._settle()
@@ -181,6 +192,16 @@ class Driver:
         self._read_so_far[topic.name] += len(new)
         return records
 
+    def delivered(self, name: str) -> list[tuple[Any, Any]]:
+        """Returns the keys and values that the `deliver` step of this name has delivered since the last call.
+
+        A table's deletion has the value `None`.
+        """
+        if name not in (names := [step.name for step in self._plan.targets]):
+            raise ValueError(f"the app has no deliver step named {name!r}; it has {names}")
+        self._worker()
+        return self._recorders[name].take()
+
     def advance_watermark(self, to: Time) -> None:
         """Moves the watermark of every source partition that is behind `to`, which closes windows and fires timers."""
         time = epoch_millis(to)
@@ -209,7 +230,9 @@ class Driver:
         drain = Drain(self._worker())
         with self._working():
             while not drain.advance():
-                self._worker().poll(may_wait=False)
+                if not self._worker().poll(may_wait=False) and self._worker().deliveries.problems:
+                    self._clock.advance(1000)
+                    self._worker().deliveries.are_done(_OUTAGE_PATIENCE)
 
     def restart(self, *, lose_disk: bool = False, app: Topology | None = None) -> None:
         """Crashes the worker, and starts another from the last commit.
@@ -271,14 +294,20 @@ class Driver:
             self._broker.create_topics([NewTopic(name, self._partitions, config) for name, config in configs.items()])
             layout = prepare(self._broker, self._plan, self._settings, self._clock)
             connection = self._broker.connect("driver")
+            tuning = replace(self._tuning(), destination=self._recording)
             worker = Worker(
-                layout, self._settings, connection, self._disks, self._clock, "driver", self._registry, self._tuning()
+                layout, self._settings, connection, self._disks, self._clock, "driver", self._registry, tuning
             )
             self._running = worker, connection.kill
         return self._running[0]
 
     def _tuning(self) -> Tuning:
         return Tuning(prompt=True, call_polls=int)
+
+    def _recording(self, step: Step) -> Destination[Any, Any]:
+        return self._recorders[step.name].before(
+            self._plan.targets[step].destination if self._real_destinations else None
+        )
 
     def _settle(self) -> None:
         worker = self._worker()

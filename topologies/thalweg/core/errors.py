@@ -26,4 +26,4 @@ class BadRecordError(ValueError):
 
 
 class OutageError(ThalwegError):
-    """A service that a codec needs is down. The worker waits for it, and never counts this as a bad record."""
+    """A destination, or a service that a serde needs, is down. The worker waits for it, and blames no record."""

@@ -3,7 +3,8 @@
 from thalweg.core.avro import Avro
 from thalweg.core.codec import Serde
 from thalweg.core.debezium import Debezium
-from thalweg.core.errors import TopologyError
+from thalweg.core.destination import Delivery, Destination, RowsRefusedError, RowType
+from thalweg.core.errors import OutageError, TopologyError
 from thalweg.core.java import Double, Integer, Long
 from thalweg.core.json_schema import JsonSchema
 from thalweg.core.policies import DeadLetter, Fail, Skip
@@ -40,6 +41,8 @@ __all__ = [
     "Count",
     "DeadLetter",
     "Debezium",
+    "Delivery",
+    "Destination",
     "Double",
     "Fail",
     "Format",
@@ -57,6 +60,7 @@ __all__ = [
     "Matches",
     "Near",
     "Origin",
+    "OutageError",
     "Pattern",
     "Processed",
     "Processor",
@@ -64,6 +68,8 @@ __all__ = [
     "Record",
     "Resource",
     "Results",
+    "RowType",
+    "RowsRefusedError",
     "SameWindow",
     "Serde",
     "Session",

@@ -19,7 +19,7 @@ from thalweg.operators.operator import MAIN, OperatorSpec
 from thalweg.operators.plan import Edge, GlobalSource, Shuffle, Source, Step, StoreSpec
 
 LONGEST_TOPIC_NAME: Final = 249
-_OUR_MODULES: Final = ("thalweg.dsl.", "thalweg.core.", "thalweg.operators.", "typing.", "contextlib.")
+_OUR_MODULES: Final = ("thalweg.dsl.", "thalweg.core.", "thalweg.operators.", "thalweg.sql.", "typing.", "contextlib.")
 _NAME: Final = re.compile(r"[A-Za-z0-9_-]+")
 APP_NAME: Final = re.compile(r"(?=.{1,200}$)[A-Za-z0-9_-]+(\.[A-Za-z0-9_-]+)*")
 

@@ -1,16 +1,23 @@
-"""Writing to users' topics. Internal."""
+"""Writing to users' topics, and delivering to destinations. Internal."""
 
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, Final
 
-from thalweg.dsl.graph import Flow, Graph, label, mistake, need_functions
+from thalweg.core.codec import Codec
+from thalweg.core.destination import Destination, RowType
+from thalweg.core.serdes import NoCodec, codec_of, not_null, type_of
+from thalweg.dsl.graph import Flow, Graph, check_name, label, mistake, need_functions
 from thalweg.dsl.topic import Sink, Topic, spec_of
+from thalweg.operators.deliver import Deliver, DeliverTable
 from thalweg.operators.operator import FIRST_USERS_OUTPUT
-from thalweg.operators.plan import Output, Source
+from thalweg.operators.plan import DeliveryTarget, Output, Source
 from thalweg.operators.route import Route
 from thalweg.operators.stateless import SinkSpec
+
+_PLAIN_KEYS: Final = codec_of(str | int | float | bool)
+"""For the keys after `with_key`, which have no serde."""
 
 
 def write(flow: Flow, topic: Sink[Any, Any]) -> None:
@@ -41,6 +48,25 @@ def route(flow: Flow, choose: Callable[[Any], object], to: Iterable[Sink[Any, An
         write(flow.after(step, output), topic)
 
 
+def deliver(flow: Flow, destination: Destination[Any, Any], name: str, *, is_table: bool) -> None:
+    what = label("deliver", name)
+    check_name(what, name)
+    has_methods = all(callable(getattr(destination, method, None)) for method in ("position", "write"))
+    if isinstance(destination, type) or not has_methods:
+        # Not its repr, since it may be a URL with a password.
+        given = f"a {type(destination).__name__}"
+        raise mistake(what, f"it was given {given}; give a SqlTable, or an instance of your own Destination")
+    need_functions(what, position=destination.position, write=destination.write)
+    key, value = _PLAIN_KEYS if isinstance(flow.key, NoCodec) else flow.key, not_null(flow.need_value(what))
+    target = DeliveryTarget(destination, key, value, RowType(_type_in(key), _type_in(value), is_table))
+    spec = (DeliverTable if is_table else Deliver)(target, keys_are_objects=key is _PLAIN_KEYS)
+    flow.add("deliver", spec, name=name, delivers=target, settings={"of": "table" if is_table else "stream"})
+
+
+def _type_in(codec: Codec[Any]) -> Any:
+    return type_of(codec) or getattr(codec, "of", None)
+
+
 def publish_watermarks(graph: Graph, topic: Sink[Any, Any]) -> None:
     what, name = "publish_watermarks", spec_of(topic, "publish_watermarks").name
     written = {step.writes.topic for step in graph.steps if step.writes}
@@ -55,6 +81,6 @@ def publish_watermarks(graph: Graph, topic: Sink[Any, Any]) -> None:
 def refuse_internal(what: str, graph: Graph, topic: str) -> None:
     holds_watermarks = graph.published and topic == f"{graph.app}.watermarks"
     if holds_watermarks or re.fullmatch(
-        rf"{re.escape(graph.app)}\.(slots|progress|manifest|.+\.(changelog|repartition))", topic
+        rf"{re.escape(graph.app)}\.(slots|progress|manifest|.+\.(changelog|repartition|delivery))", topic
     ):
         raise mistake(what, f"{topic!r} has the form of this app's internal topics; use another name")

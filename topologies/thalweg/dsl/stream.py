@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Final, Generic, Literal
 
 from thalweg.core.codec import Serde
 from thalweg.core.composites import record_of, union_of
+from thalweg.core.destination import Destination
 from thalweg.core.serdes import Format, NoCodec, key_codec_of, stored_codec_of
 from thalweg.core.values import N, Record, Windowed
 from thalweg.core.verify import as_decoded
@@ -136,6 +137,15 @@ class Stream(Generic[K, V_co]):
     def to(self, topic: Sink[K, V_co]) -> None:
         """Writes each record to `topic`, with its timestamp and headers. A null value is written as a tombstone."""
         sinks.write(self._flow, topic)
+
+    def deliver(self, destination: Destination[K, V_co], *, name: str) -> None:
+        """Hands each record to a system outside Kafka, exactly once and after it has been committed.
+
+        Args:
+            destination: A `thalweg.sql.SqlTable`, which appends a row for each record, or a `Destination` of your own.
+            name: Names the step and its topic, `<app>.<name>.delivery`. It must be unique in the app.
+        """
+        sinks.deliver(self._flow, destination, name, is_table=False)
 
     def route(self, choose: Callable[[V_co], Sink[K, V_co] | str], *, to: Iterable[Sink[K, V_co]]) -> None:
         """Writes each record to the topic that `choose(value)` gives, as `to` would.

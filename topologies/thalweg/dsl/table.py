@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Final, Generic, Literal
 
 from thalweg.core.composites import optional_of
+from thalweg.core.destination import Destination
 from thalweg.core.serdes import Format, MaybeCodec, key_codec_of, not_null, stored_codec_of
 from thalweg.dsl import sinks
 from thalweg.dsl.forks import keep_key_order, stage_inputs
@@ -82,6 +83,10 @@ class Table(Store[K, V | None], Generic[K, V]):
     def to(self, topic: Sink[K, V]) -> None:
         """Writes the table's changes to `topic`. A deletion is written as a tombstone."""
         sinks.write(self._change_flow(), topic)
+
+    def deliver(self, destination: Destination[K, V], *, name: str) -> None:
+        """Keeps a copy of the table outside Kafka. It works as `Stream.deliver` does, but a deletion deletes."""
+        sinks.deliver(self._change_flow(), destination, name, is_table=True)
 
     def join(self, other: Table[K, U], fn: Callable[[V, U], R]) -> Table[K, R]:
         """Returns a view of the keys that both this table and `other` have. Each value is `fn(ours, theirs)`."""

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from thalweg.core.codec import Codec
+from thalweg.core.destination import Destination, RowType
 from thalweg.core.policies import DeadLetter, ErrorPolicy, Fail
 from thalweg.core.time import HOUR
 from thalweg.operators.operator import LATE, MAIN, OperatorSpec
@@ -68,6 +69,16 @@ class Output:
 
 
 @dataclass(frozen=True)
+class DeliveryTarget:
+    """The destination of a step's output, which comes encoded and gets there through the step's delivery topic."""
+
+    destination: Destination[Any, Any]
+    key: Codec[Any]
+    value: Codec[Any]
+    row_type: RowType
+
+
+@dataclass(frozen=True)
 class StoreSpec:
     """A store, and so a changelog topic. The manifest refuses an upgrade that would misread it."""
 
@@ -108,6 +119,7 @@ class Step:
     added_settings: Mapping[str, int | str | bool | None] = field(default_factory=dict)
     """More of the same, which release 0.1.0 did not record. A new setting of an existing kind of step belongs here."""
     writes: Output | None = None
+    delivers: DeliveryTarget | None = None
     keyed: bool = False
     """Whether all rows of a key, from every input, must meet in one slot."""
     table_ports: frozenset[int] = frozenset()
@@ -169,6 +181,10 @@ class Plan:
     @cached_property
     def outputs(self) -> dict[str, Output]:
         return {step.writes.topic: step.writes for step in self.steps if step.writes}
+
+    @cached_property
+    def targets(self) -> dict[Step, DeliveryTarget]:
+        return {step: step.delivers for step in self.steps if step.delivers}
 
     @cached_property
     def publishing_sinks(self) -> dict[Step, str]:

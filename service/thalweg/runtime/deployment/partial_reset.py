@@ -111,7 +111,7 @@ class PartialReset:
         inputs = {source.topic: layout.topics[source.topic] for source in plan.sources.values()}
         # As first seen, which is how growth is known, unless the topic has been made anew.
         inputs |= {name: was for name, was in deployed.inputs.items() if name in inputs and was.may_be(inputs[name])}
-        if not all(topic.has_id for topic in topics.values()):
+        if manifest.generation or not all(topic.has_id for topic in topics.values()):
             # Only a new generation tells old disks from new, and it counts only after a manifest with no inputs.
             write_manifest(broker, plan.app, replace(manifest, inputs={}), clock.now())
             manifest = replace(manifest, generation=uuid4().hex)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from hashlib import blake2b
 from typing import Final
 
 from thalweg.broker.interface import NewTopic, Partition, TopicInfo
@@ -75,13 +76,17 @@ class TopicNames:
     def repartition(self, shuffle: str) -> str:
         return self._numbered(f"{self.app}.{shuffle}.repartition")
 
+    def delivery(self, step: Step) -> str:
+        return self._numbered(f"{self.app}.{step.name}.delivery")
+
     def read_by(self, step: Step) -> str:
         """Returns the topic of a source, or the repartition topic of a shuffle."""
         return step.role.topic if isinstance(step.role, Source) else self.repartition(str(step.name))
 
     def of(self, plan: Plan) -> list[str]:
         """Returns all the topics of the set that the plan uses."""
-        return [self.slots, self.progress, *map(self.changelog, plan.stores), *map(self.read_by, plan.shuffles)]
+        queues = [*map(self.read_by, plan.shuffles), *map(self.delivery, plan.targets)]
+        return [self.slots, self.progress, *map(self.changelog, plan.stores), *queues]
 
     def _numbered(self, name: str) -> str:
         return f"{name}-{self.topic_set}" if self.topic_set else name
@@ -125,6 +130,7 @@ def internal_topics(plan: Plan, sizing: Sizing, replication: int | None) -> list
         (names.progress, slots, COMPACTED),
         *((names.changelog(store), slots, COMPACTED) for store in plan.stores),
         *((names.read_by(step), sizing.widths[input_name(step)], KEPT_UNTIL_PURGED) for step in plan.shuffles),
+        *((names.delivery(step), slots, KEPT_UNTIL_PURGED) for step in plan.targets),
     ]
     return [NewTopic(name, partitions, config, replication) for name, partitions, config in wanted]
 
@@ -164,6 +170,14 @@ class Layout:
         if found.has_id:
             return found.id
         return f"generation {self.generation}" + (f", set {self.sizing.topic_set}" if self.sizing.topic_set else "")
+
+    def lane(self, partition: Partition) -> str:
+        """Returns the name under which a destination keeps its position in a partition of a delivery topic.
+
+        It changes whenever the topic is made anew, but not when an upgrade of the cluster gives the topic an id.
+        """
+        identity = self.generation or self.topics[partition.topic].id
+        return f"{partition.topic}.{partition.number}.{blake2b(identity.encode(), digest_size=8).hexdigest()}"
 
     @property
     def slots(self) -> int:

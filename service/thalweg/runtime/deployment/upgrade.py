@@ -97,17 +97,18 @@ def _names(design: Design) -> set[str]:
 def described_types(plan: Plan, step: Step) -> dict[str, dict[str, dict[str, Any]]]:
     """Describes each codec of a step, by store or repartition topic and then by part."""
     codecs = {store.name: {"key": store.key, **store.holds} for store in step.stores}
-    if shuffle := plan.shuffles.get(step):
-        codecs[str(step.name)] = {"key": shuffle.key, "value": shuffle.value}
+    if queue := plan.shuffles.get(step) or step.delivers:
+        codecs[str(step.name)] = {"key": queue.key, "value": queue.value}
     return {store: {part: codec.describe() for part, codec in parts.items()} for store, parts in codecs.items()}
 
 
 def _named_step(plan: Plan, step: Step) -> NamedStep:
     clocked = any(plan.sources[source].processing_time for source in plan.time_sources[step])
+    # Rows that wait for delivery mean the same wherever they came from.
     return NamedStep(
         step.kind,
-        {**step.settings, "kind of time": "processing" if clocked else "event"},
-        sorted(map(input_name, plan.stage_inputs[step])),
+        {**step.settings} | ({} if step.delivers else {"kind of time": "processing" if clocked else "event"}),
+        [] if step.delivers else sorted(map(input_name, plan.stage_inputs[step])),
         [sorted(_upstreams(edge)) for edge in step.inputs],
         without(described_types(plan, step), SPELLING),
         bool(step.spec and step.spec.needs_old_rows) or _alone_reads_a_table(plan, step),

@@ -1,5 +1,6 @@
 """A slot's progress: where it stands in its inputs and in time. Each commit writes one record to `<app>.progress`."""
 
+from collections.abc import Iterable
 from typing import Final
 
 import msgspec
@@ -40,6 +41,17 @@ class StepProgress(msgspec.Struct, frozen=True, rename={"status": "flow"}):
     all_count_until: int
 
 
+class LaneProgress(msgspec.Struct, frozen=True, omit_defaults=True):
+    """How far a slot's partition of a delivery topic is known to be delivered. The destination may be further."""
+
+    offset: int = 0
+    """The destination has every frame below it."""
+    waiting: int = 0
+    """How many rows lie from there on."""
+    refused: list[tuple[int, int]] = []
+    """Those of them that the error policy has dealt with, each as its frame's offset and its index there."""
+
+
 class Progress(msgspec.Struct, frozen=True, omit_defaults=True):
     """All that a slot needs to resume, apart from its stores.
 
@@ -56,6 +68,8 @@ class Progress(msgspec.Struct, frozen=True, omit_defaults=True):
     """By an input's topic, the `PlacementRule` that all its stored keys keep. Code that does not check one drops it."""
     heirs: list[str] = []
     """The slot's owner, and then those who inherit it, by their ids. If there are none, Kafka's assignment decides."""
+    lanes: dict[str, LaneProgress] = {}
+    """By delivery topic."""
 
     # Without transactions, these two make the record a checkpoint that a crash or a zombie cannot tear.
     lands_at: int | None = None
@@ -106,6 +120,11 @@ def last_progress(logs: LogReader, starts: Offsets, ends: Offsets) -> Reading[tu
                         firsts.pop(partition, None)
                         yield slot, progress
         ends, stretch = firsts, stretch * 16
+
+
+def undelivered(topic: str, slots: Iterable[Progress]) -> int:
+    """Returns how many rows waited in a delivery topic at these commits."""
+    return sum(progress.lanes[topic].waiting for progress in slots if topic in progress.lanes)
 
 
 def group_offset(offset: int) -> GroupOffset:

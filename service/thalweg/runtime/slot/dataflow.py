@@ -58,6 +58,8 @@ class Dataflow:
                 send = partial(self._send, shuffle, services.layout.names.read_by(shuffle), upstream)
                 upstream.connect(shuffle.inputs[0].output, send, MAIN)
                 self._senders.append((shuffle, upstream))
+        for step in services.layout.plan.targets.keys() & self.runners.keys():
+            self.runners[step].connect(MAIN, partial(self._deliver, step), MAIN)
         self._publishing = [sink for sink in services.layout.plan.publishing_sinks if sink in self.runners]
         self._operating = [runner for runner in self.runners.values() if runner.operator]
 
@@ -163,6 +165,10 @@ class Dataflow:
         for port, edge in enumerate(step.inputs):
             if edge.step in runners:
                 runners[edge.step].connect(edge.output, runners[step].receive, port)
+
+    def _deliver(self, step: Step, batch: Batch, port: int) -> None:
+        if batch := self.runners[step].without_refused(self.services.layout.names.delivery(step), batch):
+            self.services.outbox.deliver(step, self._slot, batch)
 
     def _send(self, shuffle: Step, topic: str, upstream: StepRunner, batch: Batch, port: int) -> None:
         metrics = self.services.metrics

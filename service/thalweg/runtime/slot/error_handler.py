@@ -85,7 +85,8 @@ class ErrorHandler:
             raise _failure(step, batch, row, error, "Fix the cause, or give the table on_error=Skip()")
         if isinstance(policy, Fail):
             remedy = "Fix the cause, or give the source on_error=Skip() or DeadLetter(...)"
-            raise _failure(step, batch, row, error, f"Its offset stays uncommitted. {remedy}")
+            kept = "Nothing is lost" if step.delivers else "Its offset stays uncommitted"
+            raise _failure(step, batch, row, error, f"{kept}. {remedy}")
         return policy, topics[0]
 
 

@@ -1,6 +1,7 @@
 """What the steps of a worker have written, on its way to the broker."""
 
 import logging
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from itertools import compress, islice
 from operator import ne
@@ -68,7 +69,13 @@ class Outbox:
         # Frames for many partitions take longer to fill.
         self._send_at = max(_SEND_AT_BYTES, layout.slots * _BYTES_A_PARTITION)
         self._shuffles = {step: _ShuffleBuffer(step, layout, registry) for step in layout.plan.shuffles}
-        self._repartition_topics = {buffer.topic for buffer in self._shuffles.values()}
+        self._names = layout.names
+        self._framed_topics = {
+            *map(self._names.read_by, self._shuffles),
+            *map(self._names.delivery, layout.plan.targets),
+        }
+        self._deliveries: defaultdict[tuple[Step, int], list[Batch]] = defaultdict(list)
+        self._queued_rows: Counter[tuple[Step, int]] = Counter()
         self._retention = dict(layout.retention)
         self._ready: list[Outgoing] = []
         self._held_bytes = 0
@@ -76,8 +83,8 @@ class Outbox:
         """How much has been written since the last commit."""
 
     def refusals(self, topic: str, batch: Batch) -> dict[int, str]:
-        """Returns the reason for each row that an output or a repartition topic would refuse."""
-        if topic not in self._repartition_topics:
+        """Returns the reason for each row that an output or an internal topic would refuse."""
+        if topic not in self._framed_topics:
             return self._limits.refusals(topic, batch, _stamps)
         reason = f"its result is over the {LARGEST_ROW:,} bytes that {topic!r} takes; shrink it"
         return dict.fromkeys(sizes_over(LARGEST_ROW, batch.keys, batch.values, batch.headers), reason)
@@ -119,6 +126,16 @@ class Outbox:
         self._grew(batch)
 
     @stageable
+    def deliver(self, step: Step, slot: int, batch: Batch) -> None:
+        self._deliveries[step, slot].append(batch)
+        self._queued_rows[step, slot] += len(batch)
+        self._grew(batch)
+
+    def take_queued_rows(self, step: Step, slot: int) -> int:
+        """Returns how many rows a slot has given to `deliver` since the last call."""
+        return self._queued_rows.pop((step, slot), 0)
+
+    @stageable
     def set_watermark(self, shuffle: Step, slot: int, watermark: Watermark) -> None:
         self._shuffles[shuffle].set_watermark(slot, watermark)
 
@@ -140,8 +157,11 @@ class Outbox:
         now = self._clock.now()
         for buffer in self._shuffles.values():
             for partition, packed in buffer.take_frames(all_watermarks).items():
-                records = Records([None] * len(packed), list(packed), [now] * len(packed))
-                self._ready.append(Outgoing(buffer.topic, records, partition))
+                self._ready.append(_framed(buffer.topic, partition, packed, now))
+        for (step, slot), batches in self._deliveries.items():
+            packed = list(frames.pack(Batch.joined(batches), {}, [], []))
+            self._ready.append(_framed(self._names.delivery(step), slot, packed, now))
+        self._deliveries.clear()
         self.publisher.note_cut()
         if all_watermarks and (published := self.publisher.take(now)):
             self._ready.append(Outgoing(self.publisher.topic, published, 0))
@@ -155,6 +175,8 @@ class Outbox:
     def clear(self) -> None:
         self.publisher.clear()
         self._ready.clear()
+        self._deliveries.clear()
+        self._queued_rows.clear()
         self._held_bytes = self.written_bytes = 0
         for buffer in self._shuffles.values():
             buffer.clear()
@@ -165,6 +187,10 @@ class Outbox:
         self.written_bytes += size
         if not self.holds and self._held_bytes >= self._send_at:
             self._send(self.take(all_watermarks=False))
+
+
+def _framed(topic: str, partition: int, packed: list[bytes], now: int) -> Outgoing:
+    return Outgoing(topic, Records([None] * len(packed), list(packed), [now] * len(packed)), partition)
 
 
 def _stamps(batch: Batch, now: int) -> list[int]:

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from thalweg.core.clock import Clock
 from thalweg.core.codec import Registry
+from thalweg.core.destination import Destination
 from thalweg.operators.operator import BATCH_ROWS
 from thalweg.operators.plan import Step
 from thalweg.runtime.commit_size import CommitSize
@@ -41,6 +42,8 @@ class Tuning:
     starts_small: bool = True
     """Whether the first batches and commits are small, in case there is a quota."""
     missing_patience: float = MISSING_PATIENCE
+    destination: Callable[[Step], Destination[Any, Any]] | None = None
+    """If given, it makes a stand-in for the destination of each `deliver` step."""
 
 
 @dataclass(frozen=True)

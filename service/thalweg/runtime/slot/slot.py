@@ -7,10 +7,11 @@ import msgspec
 
 from thalweg.broker.interface import GroupOffset, Partition
 from thalweg.operators.plan import Step
-from thalweg.runtime.formats.progress import Progress, group_offset, input_key
+from thalweg.runtime.formats.progress import LaneProgress, Progress, group_offset, input_key
 from thalweg.runtime.formats.topic_io import Offsets
 from thalweg.runtime.slot.dataflow import Dataflow
 from thalweg.runtime.slot.fiber import Fiber
+from thalweg.runtime.slot.lane import Lane
 from thalweg.runtime.slot.services import Services
 from thalweg.runtime.slot.task import Task
 from thalweg.state.disk import Changes
@@ -78,10 +79,17 @@ class Slot:
         self.inputs = [input_ for task in self.tasks for input_ in task.inputs]
         self.sources = [source for task in self.tasks for source in task.sources]
         self.runners = {step: runner for task in self.tasks for step, runner in task.dataflow.runners.items()}
+        delivering = {step: layout.names.delivery(step) for step in layout.plan.targets if step in self.runners}
+        self.lanes = {step: Lane(saved.lanes.get(topic, LaneProgress())) for step, topic in delivering.items()}
 
     def next_processing_time(self) -> int | None:
         times = (task.dataflow.next_processing_time() for task in self.tasks)
         return min((time for time in times if time is not None), default=None)
+
+    def committed_lanes(self) -> dict[str, LaneProgress]:
+        """Returns the last commit's progress in each delivery topic that this code has."""
+        topics, saved = map(self._services.layout.names.delivery, self.lanes), self.committed.progress.lanes
+        return {topic: saved.get(topic, LaneProgress()) for topic in topics}
 
     def skip_stall(self) -> None:
         for runner in self.runners.values():
@@ -112,8 +120,12 @@ class Slot:
         )
         changes |= {store: undone | changes.get(store, {}) for store, undone in self._repairs.items()}
         self._repairs = {}
+        lanes = dict(before.lanes)
+        for step, lane in self.lanes.items():
+            lane.note_queued(self._services.outbox.take_queued_rows(step, self.number))
+            lanes[self._services.layout.names.delivery(step)] = lane.progress()
         progress = msgspec.structs.replace(
-            before, inputs=inputs, steps=steps, reported_to=sorted(reported), heirs=self.heirs
+            before, lanes=lanes, inputs=inputs, steps=steps, reported_to=sorted(reported), heirs=self.heirs
         )
         return SlotCheckpoint(self.number, self._changelogs, changes, progress, self.committed)
 

@@ -1,5 +1,7 @@
 """Brings an app to a cut at which no row is between two slots, so that its stores and offsets are all of its state."""
 
+from typing import Final
+
 from thalweg.broker.interface import Broker
 from thalweg.core.clock import Clock
 from thalweg.core.codec import Registry
@@ -14,6 +16,8 @@ from thalweg.runtime.slot.table_bootstrap import awaited_inputs
 from thalweg.runtime.worker.drain import Solitude
 from thalweg.runtime.worker.worker import Worker
 from thalweg.state.disk import Disks
+
+_OUTAGE_PATIENCE: Final = 30.0
 
 
 class CleanStop:
@@ -56,11 +60,12 @@ class CleanStop:
             return False
         # What that commit has sent to the repartition topics is read next, until a commit sends nothing.
         self._shuffled_ends = worker.broker.end_offsets(self._shuffled) if self._shuffled else {}
-        return self._is_at_rest()
+        # The delivery topics are left behind too, and a key's next rows must not overtake those that are in them.
+        return self._is_at_rest() and worker.deliveries.are_done(_OUTAGE_PATIENCE) and worker.commit()
 
     def _is_at_rest(self) -> bool:
         working = any(task.busy or task.is_mid_batch for task in self._worker.slots.tasks())
-        return not working and self._has_reached(self._shuffled_ends)
+        return not (working or self._worker.deliveries.are_under_way) and self._has_reached(self._shuffled_ends)
 
     def _has_reached(self, ends: Offsets) -> bool:
         inputs = self._worker.fetcher.inputs

@@ -81,7 +81,9 @@ class Drain:
                 self._closing = True
                 worker.drain(inputs_ended=True)
             return False
-        if not (all(task.finished for task in worker.slots.tasks()) and worker.commit()):
+        if not all(task.finished for task in worker.slots.tasks()) or worker.deliveries.are_under_way:
+            return False
+        if not (worker.commit() and worker.deliveries.are_done() and worker.commit()):
             return False
         set_phase(worker.broker, app, "sealed", worker.clock.now())
         self._sum_up()

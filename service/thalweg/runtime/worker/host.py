@@ -12,6 +12,7 @@ from thalweg.core.clock import SystemClock
 from thalweg.core.codec import Registry, SerdeContext
 from thalweg.core.errors import RecordError, RefusedError
 from thalweg.operators.plan import Output, Plan, Source
+from thalweg.runtime.delivery.calls import check_destinations
 from thalweg.runtime.deployment.members import wait_until_stopped
 from thalweg.runtime.deployment.startup import prepare_patiently
 from thalweg.runtime.memory import MemoryBudget
@@ -35,6 +36,7 @@ def started_worker(
     """A worker that SIGTERM and Ctrl-C ask to leave. It commits on the way out, unless it failed."""
     clock = SystemClock()
     _refuse_missing_registry(plan, registry)
+    check_destinations(plan)  # The worker waits out an outage, and checks again after it.
     with ExitStack() as stack:
         try:
             identity = stack.enter_context(claim(directory))

@@ -21,7 +21,7 @@ KEEP_UNUSED_DISKS: Final = 6 * 3600.0
 
 
 class Housekeeping:
-    """Checks the app's topics, purges the repartition topics, and removes the disks of slots that are long gone."""
+    """Checks the app's topics, purges what has been consumed, and removes the disks of slots that are long gone."""
 
     def __init__(self, broker: Broker, disks: Disks, guard: TopicGuard, now: float) -> None:
         self._broker = broker
@@ -52,9 +52,11 @@ class Housekeeping:
             self._guard.verify(_TIMEOUT)
 
     def purge(self, slots: Collection[Slot]) -> None:
-        """Kafka would delete uncommitted input just as readily, so only committed offsets are passed."""
+        """Kafka would delete what is unread or undelivered just as readily, so only committed offsets are passed."""
         shuffles = [(slot, input_.partition) for slot in slots for input_ in slot.inputs if input_ not in slot.sources]
         reached = {partition: slot.committed.progress.inputs[partition.topic].offset for slot, partition in shuffles}
+        for slot in slots:
+            reached |= {Partition(topic, slot.number): lane.offset for topic, lane in slot.committed_lanes().items()}
         below = {partition: offset for partition, offset in reached.items() if offset > self._purged.get(partition, 0)}
         if not below:
             return

@@ -24,6 +24,7 @@ from thalweg.runtime.commit.checkpointer import Checkpointer
 from thalweg.runtime.commit.committers import COMMITTERS
 from thalweg.runtime.commit.schedule import CommitSchedule
 from thalweg.runtime.commit_size import CommitSize
+from thalweg.runtime.delivery.deliveries import WAIT_FOR_DELIVERIES, Deliveries
 from thalweg.runtime.deployment.members import MemberMetadata
 from thalweg.runtime.deployment.topic_changes import TopicGuard
 from thalweg.runtime.deployment.topics import Layout
@@ -160,6 +161,7 @@ class Worker:
             lambda: self.ownership.generation_for_commit(self._member),
         )
         self._growth = GrowthWatch(broker, services)
+        self.deliveries = Deliveries(broker, services, self.slots.running, self._schedule.request_refresh)
         self._idleness = IdlenessDetector(broker, clock)
         self._housekeeping = Housekeeping(broker, disks, guard, clock.elapsed())
 
@@ -233,6 +235,9 @@ class Worker:
         worked |= self.standbys.advance(busy=bool(restorer.restores) or not self.fetcher.caught_up)
         if self.standbys.are_reading:
             wait = min(wait, _WAIT_WHILE_FOLLOWING)
+        worked |= self.deliveries.poll()
+        if self.deliveries.are_under_way:
+            wait = min(wait, WAIT_FOR_DELIVERIES)
         worked |= self._fetch(0.0 if worked else wait)
         self._tick()
         for task in self.slots.tasks():
@@ -440,7 +445,18 @@ class Worker:
             if commit and self.slots.running and not self.broker.unreachable_for():
                 self.ownership.unlist_if_alone()
                 if self.commit(_PATIENCE_AT_STOP):
+                    self._deliver_the_rest()
                     self._housekeeping.purge(self.slots.running.values())
+
+    def _deliver_the_rest(self) -> None:
+        """Gives the last commit's rows a moment to reach their destinations, as the next start may be far off."""
+        if self.deliveries.are_under_way:
+            give_up_at = self.clock.elapsed() + _PATIENCE_AT_HAND_OVER
+            with suppress(BrokerError):
+                while self.deliveries.are_under_way and self.clock.elapsed() < give_up_at:
+                    if not self.deliveries.poll():
+                        self.clock.sleep(WAIT_FOR_DELIVERIES)
+            self.commit()
 
     def close_local(self) -> None:
         """Does the part of `close` that needs no broker."""
@@ -448,6 +464,7 @@ class Worker:
         self.queries.refuse("the worker has stopped")
         self.slots.close()
         self.standbys.copies.clear()
+        self.deliveries.close()
         self.event_loop.close()
         self.global_tables.close()
         self._services.followed.close()

@@ -15,7 +15,7 @@ from thalweg.operators.operator import MAIN
 from thalweg.operators.plan import Plan, Step
 from thalweg.runtime.deployment.sizing import keyed_steps
 from thalweg.runtime.deployment.topics import Layout, TopicNames
-from thalweg.runtime.formats.progress import Progress
+from thalweg.runtime.formats.progress import Progress, undelivered
 from thalweg.runtime.losses import losses_among
 from thalweg.runtime.metrics import Histogram
 from thalweg.server.lookups import holds_windows
@@ -99,6 +99,12 @@ class LossStatus(Struct):
     remedy: str
 
 
+class DeliveryStatus(Struct):
+    step: str
+    lag: int
+    """The rows that its destination had yet to get, at each slot's last commit."""
+
+
 class StoreStatus(Struct):
     name: str
     windowed: bool
@@ -123,6 +129,7 @@ class Status(Struct):
     partitions: list[PartitionStatus]
     stores: list[StoreStatus]
     history: list[Point]
+    deliveries: list[DeliveryStatus] = []
 
 
 @dataclass
@@ -171,6 +178,11 @@ def status_of(plan: Plan, facts: Facts, now: int) -> Status:
         partitions=partitions,
         stores=[StoreStatus(name, holds_windows(plan, name)) for name in sorted(plan.exposed)],
         history=_history([report.history for report in reports if report.history], now),
+        deliveries=[
+            DeliveryStatus(str(step.name), undelivered(layout.names.delivery(step), facts.progress.values()))
+            for step in plan.targets
+            if layout
+        ],
     )
 
 
@@ -246,7 +258,7 @@ def _steps(plan: Plan, facts: Facts) -> list[StepStatus]:
             kind=step.kind,
             site=step.site,
             inputs=[StepInput(ids[edge.step], edge.output != MAIN) for edge in step.inputs],
-            topic=step.writes.topic if step.writes else reads,
+            topic=step.writes.topic if step.writes else names.delivery(step) if step.delivers else reads,
             stateful=bool(step.stores),
             watermark=step_watermark(facts.layout, step, facts.progress) if facts.layout else None,
             in_per_second=round(sum(entered for entered, _ in rates), 2),
@@ -266,7 +278,7 @@ def _steps(plan: Plan, facts: Facts) -> list[StepStatus]:
 def _throughput(plan: Plan, steps: Sequence[StepStatus], reports: Sequence[Report]) -> Throughput:
     pairs = list(zip(plan.steps, steps, strict=True))
     sources = [status for step, status in pairs if step in plan.sources]
-    sinks = [status for step, status in pairs if step.writes]
+    sinks = [status for step, status in pairs if step.writes or step.delivers]
     return Throughput(
         in_per_second=round(sum(step.in_per_second for step in sources), 2),
         out_per_second=round(sum(step.out_per_second for step in sinks), 2),

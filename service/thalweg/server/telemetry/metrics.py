@@ -59,6 +59,11 @@ _STEP_COUNTERS: Final[dict[str, tuple[str, Callable[[StepCounts], int]]]] = {
     "records_late": ("Rows that came too late for a step.", lambda counts: counts.late),
     "records_dead_lettered": ("Rows that failed and became dead letters.", lambda counts: counts.dead_lettered),
 }
+_DELIVERIES: Final[dict[str, tuple[_Family, str, str]]] = {
+    "records_delivered": (CounterMetricFamily, "delivered", "Rows that a destination has taken."),
+    "delivery_lag_records": (GaugeMetricFamily, "waiting", "Committed rows that a destination has yet to get."),
+    "delivery_outage_seconds": (GaugeMetricFamily, "outage_seconds", "For how long a destination has been down."),
+}
 _LATENCIES: Final = {
     "end_to_end_latency": ("end_to_end", "From a source record's Kafka timestamp to the commit after its last step."),
     "topic_wait": ("topic_wait", "From a source record's Kafka timestamp until it is read."),
@@ -78,6 +83,8 @@ class PrometheusMetrics(Collector):
     def collect(self) -> Iterator[Metric]:
         yield from self._topics()
         yield from self._steps()
+        for name, (kind, part, about) in _DELIVERIES.items():
+            yield self._family(kind, name, about, ["step"], _of_deliveries(part))
         for kind, table in ((CounterMetricFamily, _COUNTERS), (GaugeMetricFamily, _GAUGES)):
             for name, (about, value) in table.items():
                 yield self._family(kind, name, about, [], _alone(value))
@@ -165,6 +172,10 @@ class PrometheusMetrics(Collector):
 
 def _counts(report: Report, step: str) -> StepCounts:
     return report.counts.get(step) or StepCounts()
+
+
+def _of_deliveries(part: str) -> Samples:
+    return lambda report: (([step], getattr(each, part)) for step, each in report.deliveries.items())
 
 
 def _alone(value: Callable[[Report], object]) -> Samples:

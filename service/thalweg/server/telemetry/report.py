@@ -49,6 +49,13 @@ class RestoreReport(Struct, frozen=True):
     total: int = 0
 
 
+class DeliveryReport(Struct, frozen=True):
+    delivered: int = 0
+    """Rows, since the worker started."""
+    waiting: int = 0
+    outage_seconds: float = 0.0
+
+
 class Point(Struct, frozen=True):
     """One second, for plots. Latencies are end to end, in milliseconds."""
 
@@ -82,6 +89,8 @@ class Report(Struct, frozen=True):
     """It has taken up all that it was assigned, and is not stopping."""
 
     counts: dict[str, StepCounts] = {}
+    deliveries: dict[str, DeliveryReport] = {}
+    """By step."""
     commits: int = 0
     aborts: int = 0
     rebalances: int = 0

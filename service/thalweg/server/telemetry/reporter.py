@@ -13,7 +13,16 @@ from thalweg.runtime.slot.slot import Slot
 from thalweg.runtime.worker.slots import SlotState
 from thalweg.runtime.worker.worker import Worker
 from thalweg.server.telemetry.histograms import copied, since, summary
-from thalweg.server.telemetry.report import Point, Report, RestoreReport, SlotReport, StepCounts, Timings, counted_ids
+from thalweg.server.telemetry.report import (
+    DeliveryReport,
+    Point,
+    Report,
+    RestoreReport,
+    SlotReport,
+    StepCounts,
+    Timings,
+    counted_ids,
+)
 from thalweg.state.store import KeyValueStore
 
 _EVERY: Final = 1.0
@@ -41,7 +50,7 @@ class Reporter:
         self._worker = worker
         self._plan = plan = worker.layout.plan
         self._ids = counted_ids(plan)
-        self._sinks = [self._ids[step] for step in plan.steps if step.writes]
+        self._sinks = [self._ids[step] for step in plan.steps if step.writes or step.delivers]
         self._first = self._read()
         self._readings = deque([self._first], maxlen=_RATE_SECONDS + 1)
         self._timings = deque([Timings()], maxlen=_RECENT_SECONDS + 1)
@@ -76,7 +85,7 @@ class Reporter:
         restoring = SlotState.RESTORING in worker.slots.states.values()
         return Report(
             name=worker.name,
-            troubles=worker.health.problems,
+            troubles=[*worker.health.problems, *worker.deliveries.problems],
             memory_budget=worker.settings.memory,
             owned=sorted(worker.slots.states),
             slots=slots,
@@ -85,6 +94,10 @@ class Reporter:
             ],
             restored=worker.global_tables.loaded and not worker.stopping and not restoring,
             counts=now.counts,
+            deliveries={
+                self._ids[each.step]: DeliveryReport(each.delivered, each.waiting, each.outage.seconds)
+                for each in worker.deliveries
+            },
             commits=metrics.commits,
             aborts=metrics.aborts,
             rebalances=metrics.rebalances,

@@ -1,0 +1,1 @@
+"""Takes committed rows from the delivery topics to their destinations."""

@@ -1,0 +1,132 @@
+"""The statements that write one step's rows to its table."""
+
+from collections.abc import Sequence
+from typing import Any, Final
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.engine.interfaces import ReflectedColumn
+
+from thalweg.core.destination import RowType
+from thalweg.core.errors import BadRecordError, RefusedError
+from thalweg.sql import postgres
+from thalweg.sql.fields import ColumnNames, Columns, Row, Splitter
+from thalweg.sql.values import converter, to_json
+
+_UPSERTS: Final[dict[str, Any]] = {"postgresql": postgresql.insert, "sqlite": sqlite.insert}
+_SPELT_FOR_SQLITE: Final = (sa.JSON, sa.DateTime, sa.Date, sa.Time, sa.Boolean, sa.Integer)
+
+
+class RowWriter:
+    """Reads a table's definition, and raises `RefusedError` if the rows would not fit it."""
+
+    def __init__(
+        self, connection: sa.Connection, name: str, schema: str | None, names: ColumnNames, row_type: RowType
+    ) -> None:
+        self._splitter, self._keys, self._is_table = Splitter(names, row_type), names.key, row_type.is_table
+        inspector, dialect = sa.inspect(connection), connection.dialect.name
+        if not inspector.has_table(name, schema):
+            raise RefusedError("it does not exist. Create it, or correct table= or schema=")
+        found = inspector.get_columns(name, schema)
+        primary = inspector.get_pk_constraint(name, schema)["constrained_columns"]
+        self._refuse_misfit(found, primary if dialect == "sqlite" else [])
+        self._has_upsert = dialect in _UPSERTS and set(self._keys) == set(primary)
+        columns = [sa.Column(sa.quoted_name(each["name"], True), _bound_as(each["type"], dialect)) for each in found]
+        quoted = None if schema is None else sa.quoted_name(schema, True)
+        self._table = sa.Table(sa.quoted_name(name, True), sa.MetaData(), *columns, schema=quoted)
+        self._converters = {column.name: converter(column.name, column.type) for column in columns}
+        self._copies = dialect == "postgresql" and postgres.takes_copy(connection, self._table)
+
+    def write(self, connection: sa.Connection, rows: Sequence[Row]) -> None:
+        for run, names in self._splitter.runs(rows) if rows else ():
+            keys, values = self._converted(self._splitter.key_columns([key for key, _ in run])), [v for _, v in run]
+            if not self._is_table:
+                self._append(connection, self._with_values(keys, values, names))
+                continue
+            last = {key: row for row, key in enumerate(zip(*keys.values(), strict=True))}.values()
+            if deleted := [row for row in last if values[row] is None]:
+                gone = _taken(keys, deleted)
+                connection.execute(self._table.delete().where(self._has_key(gone)), _parameters(gone))
+            if kept := [row for row in last if values[row] is not None]:
+                self._upsert(connection, self._with_values(_taken(keys, kept), [values[row] for row in kept], names))
+
+    def _append(self, connection: sa.Connection, columns: Columns) -> None:
+        if not self._copies:
+            connection.execute(self._table.insert().values(self._bound(columns)), _parameters(columns))
+            return
+        for name, values in columns.items():
+            if isinstance(self._table.c[name].type, sa.JSON):
+                columns[name] = [None if value is None else to_json(value) for value in values]
+        postgres.copy(connection, self._table, list(columns), zip(*columns.values(), strict=True))
+
+    def _upsert(self, connection: sa.Connection, columns: Columns) -> None:
+        table, bound, parameters = self._table, self._bound(columns), _parameters(columns)
+        changed = {column: value for column, value in bound.items() if column.name not in self._keys}
+        if self._has_upsert:
+            insert, keys = _UPSERTS[connection.dialect.name](table).values(bound), [table.c[key] for key in self._keys]
+            news = {column: insert.excluded[column.name] for column in changed}
+            upsert = (
+                insert.on_conflict_do_update(index_elements=keys, set_=news)
+                if news
+                else insert.on_conflict_do_nothing(index_elements=keys)
+            )
+            connection.execute(upsert, parameters)
+            return
+        # Nothing can come between the two statements, as only one lane writes a key.
+        if changed:
+            connection.execute(table.update().where(self._has_key(columns)).values(changed), parameters)
+        new = sa.select(*bound.values()).where(~sa.exists().where(self._has_key(columns)))
+        connection.execute(table.insert().from_select(list(bound), new), parameters)
+
+    def _with_values(self, keys: Columns, values: list[Any], names: tuple[str, ...]) -> Columns:
+        if unknown := [name for name in names if name not in self._converters]:
+            raise BadRecordError(f"the table has no column {unknown[0]!r:.80}")
+        return self._converted(self._splitter.with_values(keys, values, names))
+
+    def _converted(self, columns: Columns) -> Columns:
+        return {name: self._converters[name](values) for name, values in columns.items()}
+
+    def _bound(self, columns: Columns) -> dict[sa.Column[Any], sa.BindParameter[Any]]:
+        named = (self._table.c[name] for name in columns)
+        return {column: sa.bindparam(_parameter(number), type_=column.type) for number, column in enumerate(named)}
+
+    def _has_key(self, columns: Columns) -> sa.ColumnElement[bool]:
+        return sa.and_(
+            *(column == value for column, value in self._bound(columns).items() if column.name in self._keys)
+        )
+
+    def _refuse_misfit(self, found: list[ReflectedColumn], row_id: list[str]) -> None:
+        present, declared = [column["name"] for column in found], self._splitter.declared
+        written = list(dict.fromkeys([*self._keys, *(declared or ())]))
+        if missing := [name for name in written if name not in present]:
+            raise RefusedError(
+                f"it has no column {', '.join(map(repr, missing))}, but only {', '.join(map(repr, present))}. Add "
+                "what is missing, or map the values to a class whose fields are the columns"
+            )
+        for column in found if declared is not None else ():
+            fills_itself = any(map(column.get, ("nullable", "default", "identity", "computed", "autoincrement")))
+            if column["name"] not in written and not fills_itself and [column["name"]] != row_id:
+                raise RefusedError(
+                    f"its column {column['name']!r} is NOT NULL, and the rows have no such field. "
+                    "Add one, or give the column a default"
+                )
+
+
+def _bound_as(kind: sa.types.TypeEngine[Any], dialect: str) -> sa.types.TypeEngine[Any]:
+    if isinstance(kind, sa.JSON):
+        return type(kind)(none_as_null=True)
+    # SQLAlchemy would send every number for a NUMERIC column of SQLite's as a float.
+    return sa.types.NullType() if dialect == "sqlite" and not isinstance(kind, _SPELT_FOR_SQLITE) else kind
+
+
+def _taken(columns: Columns, rows: list[int]) -> Columns:
+    return {name: [values[row] for row in rows] for name, values in columns.items()}
+
+
+def _parameter(number: int) -> str:
+    return f"thalweg_{number}"
+
+
+def _parameters(columns: Columns) -> list[dict[str, Any]]:
+    names = list(map(_parameter, range(len(columns))))
+    return [dict(zip(names, row, strict=True)) for row in zip(*columns.values(), strict=True)]
