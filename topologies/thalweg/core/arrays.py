@@ -1,6 +1,7 @@
 """Turns the arrays and scalars of NumPy, pandas, Polars and Arrow into Python's own, without importing any of them."""
 
 from collections.abc import Iterable, Mapping, Set
+from contextlib import suppress
 from typing import Any, Final
 
 from thalweg.core.errors import BadRecordError
@@ -17,6 +18,14 @@ def from_numpy(value: Any) -> Any:
         if not _is_numpy(type(plain)):
             return plain
     raise TypeError(f"Encoding objects of type {type(value).__name__} is unsupported")
+
+
+def plain_scalar(value: Any) -> Any:
+    """Returns a NumPy scalar as the Python one that it equals, or `None` for any other value."""
+    if _is_numpy(type(value)) and value.ndim == 0:
+        with suppress(TypeError):
+            return from_numpy(value)
+    return None
 
 
 def plain_items(column: Any) -> list[Any]:

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from msgspec import msgpack
 
+from thalweg.core.arrays import plain_scalar
 from thalweg.core.batch import Batch
 from thalweg.core.codec import Codec
 from thalweg.core.errors import BadRecordError
@@ -211,6 +212,8 @@ def finite(number: object) -> Number:
         return float(number)
     if isinstance(number, Decimal) and number.is_finite():
         return number
+    if (plain := plain_scalar(number)) is not None:
+        return finite(plain)
     raise BadRecordError(f"{number!r:.80} cannot be compared; give a finite int, float or Decimal, or filter it out")
 
 

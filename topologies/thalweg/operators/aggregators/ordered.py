@@ -12,6 +12,7 @@ from hashlib import blake2b
 from numbers import Integral
 from typing import Any, Final
 
+from thalweg.core.arrays import plain_scalar
 from thalweg.core.errors import BadRecordError
 from thalweg.core.typed import canonical_json
 from thalweg.core.verify import shown
@@ -71,6 +72,8 @@ def to_ordered(value: object) -> bytes:
         return (b"w" if offset is None else b"z") + pack_time(moment) + value.isoformat().encode()
     if isinstance(value, date):
         return b"d" + value.isoformat().encode()
+    if (plain := plain_scalar(value)) is not None:
+        return to_ordered(plain)
     if not isinstance(value, int | float | Decimal | Integral):
         raise BadRecordError(f"{shown(value, 80)} cannot be compared; give a number, a str, a date or a datetime")
     number = finite(value)

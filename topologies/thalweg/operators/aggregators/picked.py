@@ -12,6 +12,7 @@ from uuid import UUID
 
 from msgspec import msgpack
 
+from thalweg.core.arrays import plain_scalar
 from thalweg.core.codec import Codec
 from thalweg.core.errors import BadRecordError
 from thalweg.core.verify import check_size, checked_encoder, shown
@@ -62,6 +63,8 @@ def _tagged(value: Any) -> Any:
         return kind.__name__, str(value)
     if kind is tuple or kind is list:
         return kind.__name__, list(map(_tagged, value))
+    if (plain := plain_scalar(value)) is not None:
+        return _tagged(plain)
     raise BadRecordError(
         f"{shown(value, 80)} cannot be stored without its type; "
         f"in place of the lambda, give a function with the annotation -> {kind.__name__}"

@@ -12,6 +12,7 @@ from typing import Any, Final, NamedTuple, TypeAlias
 
 from msgspec import msgpack
 
+from thalweg.core.arrays import plain_scalar
 from thalweg.core.errors import BadRecordError
 from thalweg.operators.storage.codecs import InternalCodec
 
@@ -44,6 +45,8 @@ def term(number: object) -> Total:
         return number
     if isinstance(number, Integral):
         return int(number)
+    if (plain := plain_scalar(number)) is not None:
+        return term(plain)
     raise BadRecordError(f"{number!r:.80} cannot be summed; give a finite int, float or Decimal, or filter it out")
 
 
