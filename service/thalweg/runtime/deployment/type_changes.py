@@ -1,9 +1,12 @@
 """Finds out whether values that were stored as one type can be read as another."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Final, NamedTuple, TypeAlias
 
 Described: TypeAlias = Mapping[str, Any]
+
+MOVES: Final = frozenset(["move", "keyed move"])
+"""The formats in which a table's rows travel to their groups."""
 
 
 class Difference(NamedTuple):
@@ -18,7 +21,10 @@ def differences(old: Described, new: Described, path: str, *, is_key: bool = Fal
     """Yields the differences between two results of `Codec.describe`."""
     if old == new:
         return
-    if old.get("format") != new.get("format"):
+    if {old.get("format"), new.get("format")} == MOVES:
+        why = "that changes how its rows travel, so such a step needs a group_by of its own"
+        yield Difference(f"its groups have gained their first compute or ttl, or lost their last; {why}", True)
+    elif old.get("format") != new.get("format"):
         yield Difference(f"{path} was {old.get('format')} and is now {new.get('format')}", True)
     elif new["format"] == "avro":
         from thalweg.core.avro import upgrade_problems

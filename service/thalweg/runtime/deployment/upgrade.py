@@ -10,7 +10,7 @@ from thalweg.operators.operator import MAIN
 from thalweg.operators.plan import Edge, Output, Plan, Source, Step
 from thalweg.runtime.deployment.manifest import Design, Manifest, NamedStep
 from thalweg.runtime.deployment.sizing import input_name
-from thalweg.runtime.deployment.type_changes import Difference, differences, is_key_part, without
+from thalweg.runtime.deployment.type_changes import MOVES, Difference, differences, is_key_part, without
 
 
 class Problem(NamedTuple):
@@ -56,8 +56,10 @@ def _differences(deployed: Manifest, new: Design) -> Iterator[tuple[str, Differe
         else:
             yield name, Difference(f"this {before.kind} is gone or renamed, so what it holds would be lost", False)
     known = {f"topic {topic}" for topic in deployed.inputs} | {f"step {name}" for name in deployed.design.steps}
+    regroups = {f"step {name}" for name, step in deployed.design.steps.items() if _sends_moves(step)}
     for name, step in new.steps.items():
-        if name not in deployed.design.steps and step.needs_old_rows and known.intersection(step.upstreams[-1]):
+        already_read = known if step.needs_old_rows else regroups
+        if name not in deployed.design.steps and step.upstreams and already_read.intersection(step.upstreams[-1]):
             yield name, Difference(f"this new {step.kind} would know only the table's rows from now on", False)
     for topic, schema in deployed.design.schemas.items():
         if new.schemas.get(topic, schema) != schema:
@@ -65,6 +67,11 @@ def _differences(deployed: Manifest, new: Design) -> Iterator[tuple[str, Differe
 
             for why in upgrade_problems(schema, new.schemas[topic], stored=False):
                 yield topic, Difference(f"its schema: {why}", False)
+
+
+def _sends_moves(step: NamedStep) -> bool:
+    """Whether the step takes a table's rows to their groups. It never sends again a row that has not changed."""
+    return any(part.get("format") in MOVES for parts in step.types.values() for part in parts.values())
 
 
 def _step_differences(old: NamedStep, new: NamedStep) -> Iterator[Difference]:
