@@ -39,6 +39,11 @@ def test_a_class_is_listed_with_its_methods(site, path):
     assert public - documented(site, package) == set()
 
 
+def test_every_aggregator_is_in_the_api_reference(site):
+    exported = importlib.import_module("thalweg.dsl.agg").__all__
+    assert {f"thalweg.dsl.agg.{name}" for name in exported} <= documented(site, "dsl")
+
+
 def test_the_fixture_and_the_container_are_in_the_api_reference(site):
     expected = {"thalweg.testing.fixtures.kafka", "thalweg.testing.container.KafkaContainer.network_address"}
     assert expected <= documented(site, "testing")
