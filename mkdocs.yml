@@ -70,6 +70,7 @@ nav:
       - reference/streams.md
       - reference/tables.md
       - reference/windows.md
+      - reference/aggregates.md
       - reference/joins.md
       - reference/patterns.md
       - reference/state.md
