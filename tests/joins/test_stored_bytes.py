@@ -10,7 +10,7 @@ from thalweg.dsl import milliseconds as ms
 def test_the_two_stores_of_a_foreign_key_join():
     rows = (app := Topology("app")).table(IN, name="rows")
     rows.join_on(rows.map(lambda row: row + 1).typed(int), lambda _: "k", max, name="it")
-    assert stored(app) == {(0, b"k"): encode([b"7", b"k", b"8", True, None])}
+    assert stored(app) == {(0, b"k"): encode([b"k", b"7", b"8", True, None])}
     assert stored(app, "it-subscribers") == {(0, b"k"): b"8", (1, b"\0\0\0\x01kk"): b"\xc3"}
 
 
