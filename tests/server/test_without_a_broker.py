@@ -127,13 +127,15 @@ def test_a_table_may_be_named_as_its_topic():
     ("report", "live", "ready"),
     [
         (Report(), 200, 503),
-        (Report(name="restoring", owned=[0]), 200, 503),
-        (Report(name="in a slow commit", owned=[0], restored=True, silent_for=25), 200, 200),
-        (Report(name="hung", owned=[0], restored=True, silent_for=61), 503, 200),
+        (Report(name="restoring", owned=[0], has_settled=True), 200, 503),
+        (Report(name="warming its share", restored=True), 200, 503),
+        (Report(name="in a slow commit", owned=[0], restored=True, has_settled=True, silent_for=25), 200, 200),
+        (Report(name="hung", owned=[0], restored=True, has_settled=True, silent_for=61), 503, 200),
     ],
 )
 def test_probes_go_by_the_worst_worker(report, live, ready):
-    workers = [SimpleNamespace(report=lambda each=each: each) for each in (Report(owned=[1], restored=True), report)]
+    well = Report(owned=[1], restored=True, has_settled=True)
+    workers = [SimpleNamespace(report=lambda each=each: each) for each in (well, report)]
     routes = Routes(SimpleNamespace(cluster=SimpleNamespace(plan=users_plan())), workers, Settings(), None, None)
 
     async def statuses():

@@ -17,6 +17,7 @@ from thalweg.dsl import Topology
 from thalweg.dsl.topology import plan_of
 from thalweg.server.addresses import read_token
 from thalweg.server.status.cluster import ClusterView
+from thalweg.server.status.slots import StandbyStatus
 from thalweg.server.status.status import Latency, Status, Throughput
 from thalweg.server.telemetry.histograms import Summary
 
@@ -29,7 +30,7 @@ _TIMEOUT: Final = 10.0
 @token_option
 @click.option("--format", "form", type=click.Choice(["text", "json"]), default="text", help="The form of the output.")
 def command(app: Topology, connection: Connection, token_file: Path | None, form: str) -> None:
-    """Prints each partition's owner, lag and watermark.
+    """Prints each partition's owner, lag and watermark, and each slot's standbys.
 
     It also says which partition holds back each waiting window. All of that comes from Kafka. Instances that were
     started with --http add rates, latencies and the records that were left out.
@@ -66,6 +67,8 @@ def _text(status: Status) -> Iterator[str]:
         yield from ("", "Left out of the results, since each worker started:")
         yield from (f"  {loss.what} {loss.remedy}" for loss in status.losses)
     yield from _workers(status)
+    if len(status.workers) > 1:
+        yield from _slots(status)
     if status.throughput and status.latency:
         yield from _figures(status, status.throughput, status.latency)
     elif status.workers:
@@ -92,8 +95,8 @@ def _text(status: Status) -> Iterator[str]:
 def _workers(status: Status) -> Iterator[str]:
     rows = [
         [
-            worker.name,
-            worker.address or "-",
+            worker.name + (" (leaving)" if worker.leaving else ""),
+            (worker.address or "-") + (f" in {worker.zone}" if worker.zone else ""),
             ",".join(map(str, worker.slots)) or "-",
             "-" if worker.busy is None else f"{worker.busy:.0%}",
         ]
@@ -102,6 +105,23 @@ def _workers(status: Status) -> Iterator[str]:
     yield from _table(["Worker", "address", "slots", "busy"], rows)
     for restore in (restore for worker in status.workers for restore in worker.restores):
         yield f"  slot {restore.slot} is {restore.doing} ({restore.done:,} of {restore.total:,})"
+
+
+def _slots(status: Status) -> Iterator[str]:
+    rows = [
+        [
+            str(each.slot),
+            (each.owner or "-") + (f" -> {each.moving_to}" if each.moving_to else ""),
+            ", ".join(map(_standby, each.standbys)) or "-",
+        ]
+        for each in status.slots
+    ]
+    yield from _table(["Slot", "owner", "standbys"], rows)
+
+
+def _standby(standby: StandbyStatus) -> str:
+    age = "" if standby.staleness is None else f", {_duration(standby.staleness)} stale"
+    return f"{standby.worker} ({'warm' if standby.warm else 'catching up'}, lag {standby.lag:,}{age})"
 
 
 def _figures(status: Status, rates: Throughput, latency: Latency) -> Iterator[str]:

@@ -24,6 +24,17 @@ class KeyLookup(Struct, frozen=True):
     start: int = NO_TIME
     end: int = END_OF_TIME
     """Of a window store: only the windows that overlap `[start, end)`."""
+    max_staleness: int | None = None
+    """Asks the worker's standby of the slot, if that is no staler than so many milliseconds."""
+
+
+class Found(Struct, frozen=True):
+    """A worker's answer to a `KeyLookup`."""
+
+    value: bytes | None = None
+    """As JSON, or `None` if the store holds nothing for the key."""
+    staleness: int | None = None
+    """In milliseconds, if a standby gave it."""
 
 
 def key_codec(plan: Plan, store: str) -> Codec[Any]:

@@ -137,7 +137,8 @@ class Shop:
     def partition_counts(self) -> list[int]:
         if not self._broker.members(self._plan.app, timeout=1.0):
             return []  # The app may have no topics yet.
-        return [len(owner.slots) for owner in ClusterView(self._broker, self._plan, 1.0).owners()]
+        roster = ClusterView(self._broker, self._plan, 1.0).roster()
+        return [len(roster.owned_by(worker)) for worker in roster.workers]
 
     def processed(self) -> int:
         return sum(each.offset for each in self._broker.committed(self._plan.app, self._inputs).values())

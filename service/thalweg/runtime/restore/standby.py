@@ -64,6 +64,10 @@ class Standby:
         self._kept_pace = False
         self._steps: Generator[bool, None, None] | None = None
 
+    @property
+    def stores(self) -> Stores:
+        return self._stores
+
     def staleness(self) -> float | None:
         """Returns the seconds since it held all that was committed, or `None` if it never has."""
         return None if self._current_at is None else self._services.clock.elapsed() - self._current_at
@@ -100,7 +104,10 @@ class Standby:
         if round_.bounds:
             if self.changelogs:
                 follower = ChangelogFollower(self.number, self._services, self._logs)
-                self._stores, self._positions = follower.open(round_.bounds)
+                self._stores, positions = follower.open(round_.bounds)
+                if positions != self._positions:  # It was emptied, and may answer no query until it is whole again.
+                    self._current_at, self._kept_pace = None, False
+                self._positions = positions
             self._progress_end = max(self._progress_end, round_.bounds.starts[log])
         progress, progress_end = self._latest, max(self._progress_end, round_.stable_ends[log])
         for found in last_progress(self._logs, {log: self._progress_end}, {log: progress_end}):

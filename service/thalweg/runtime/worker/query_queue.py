@@ -26,7 +26,7 @@ class Query(NamedTuple):
 
 
 class QueryQueue:
-    """Holds queries from other threads. Each is answered right after a commit that began after it was asked.
+    """Holds queries from other threads. An owner answers each right after a commit that began after it was asked.
 
     The cache then holds only committed state, and the commit has proved that this worker still owned the slot.
     """

@@ -101,6 +101,8 @@ class Worker:
         self.metrics = metrics = WorkerMetrics()
         self.losses = LossLog(plan, metrics)
         self.queries = QueryQueue(clock)
+        self.standby_queries = QueryQueue(clock)
+        """These wait for no commit. Each is given what a standby holds, and how many seconds stale that is."""
         self.health = Health(clock, settings)
         self.alive_at = self._ticked_at = clock.elapsed()
         """When the loop last showed that it is running."""
@@ -203,6 +205,7 @@ class Worker:
         return self._worked
 
     def _poll(self, wait: float) -> bool:
+        self.standby_queries.answer(len(self.standby_queries), self._look_up_standby)
         self._member.poll()
         self.health.watch_brokers(self.broker.unreachable_for())
         if self.leaving:
@@ -273,6 +276,7 @@ class Worker:
             self.stop()
         if self._stop_by is not None and self.clock.elapsed() > self._stop_by:
             raise BatchAbandonedError("the worker is stopping, and cannot wait for a long batch")
+        self.standby_queries.answer(len(self.standby_queries), self._look_up_standby)
         self._member.poll()
         if self.slots.running and (queries := len(self.queries)):
             self._checkpointer.confirm_ownership(self._member)
@@ -359,6 +363,12 @@ class Worker:
         if slot not in self.slots.running or store not in self.layout.plan.stores:
             raise NotHereError(f"slot {slot} is {'being restored' if slot in self.slots.states else 'not here'}")
         return self.slots.running[slot].look_up(self.layout.plan.stores[store][0], store, key, from_disk=from_disk)
+
+    def _look_up_standby(self, store: str, key: bytes, slot: int) -> tuple[object, float]:
+        copy = self.standbys.copies.get(slot)
+        if copy is None or (staleness := copy.staleness()) is None or not self.global_tables.loaded:
+            raise NotHereError(f"slot {slot} has no standby here that has caught up")
+        return copy.look_up(self.layout.plan.stores[store][0], store, key), staleness
 
     # Failures
 
@@ -462,6 +472,7 @@ class Worker:
         """Does the part of `close` that needs no broker."""
         self.losses.tell(self.clock.elapsed(), at_once=True)
         self.queries.refuse("the worker has stopped")
+        self.standby_queries.refuse("the worker has stopped")
         self.slots.close()
         self.standbys.copies.clear()
         self.deliveries.close()

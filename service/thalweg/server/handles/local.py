@@ -1,19 +1,19 @@
 """The interface through which the server reaches a worker, and its form for a worker in the same process."""
 
+import math
 import os
 import time
 from concurrent.futures import Future
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
-from typing import Protocol, cast
+from typing import Any, Protocol, cast
 
 from msgspec.structs import replace
 
 from thalweg.runtime.worker.query_queue import NotHereError
 from thalweg.runtime.worker.watchdog import find_stuck
 from thalweg.runtime.worker.worker import Worker
-from thalweg.server.lookups import KeyLookup, render
+from thalweg.server.lookups import Found, KeyLookup, render
 from thalweg.server.telemetry.report import Report
 from thalweg.server.telemetry.reporter import Reporter
 
@@ -23,8 +23,8 @@ class WorkerHandle(Protocol):
 
     def report(self) -> Report: ...
 
-    def ask(self, lookup: KeyLookup) -> Future[bytes | None]:
-        """The value as JSON, or `None` if there is none. It fails with `NotHereError` when asking again may help."""
+    def ask(self, lookup: KeyLookup) -> Future[Found]:
+        """It fails with `NotHereError` when asking again may help."""
 
 
 class LocalHandle:
@@ -56,16 +56,27 @@ class LocalHandle:
             resident_bytes=_resident_bytes(),
         )
 
-    def ask(self, lookup: KeyLookup) -> Future[bytes | None]:
+    def ask(self, lookup: KeyLookup) -> Future[Found]:
         if (watched := self._watched) is None:
             return refused("the worker is not running")
-        worker = watched[0]
-        show = partial(render, worker.layout.plan, lookup)
-        return cast("Future[bytes | None]", worker.queries.ask(lookup.store, lookup.key, lookup.slot, show))
+        worker, plan = watched[0], watched[0].layout.plan
+
+        def from_owner(found: object) -> Found:
+            return Found(render(plan, lookup, found))
+
+        def from_standby(stale: Any) -> Found:
+            found, seconds = stale
+            if (staleness := math.ceil(1000 * seconds)) > (lookup.max_staleness or 0):
+                raise NotHereError(f"the standby of slot {lookup.slot} is {staleness} ms stale")
+            return Found(render(plan, lookup, found), staleness)
+
+        is_stale = lookup.max_staleness is not None
+        queue, show = (worker.standby_queries, from_standby) if is_stale else (worker.queries, from_owner)
+        return cast("Future[Found]", queue.ask(lookup.store, lookup.key, lookup.slot, show))
 
 
-def refused(reason: str) -> Future[bytes | None]:
-    answer: Future[bytes | None] = Future()
+def refused(reason: str) -> Future[Found]:
+    answer: Future[Found] = Future()
     answer.set_exception(NotHereError(reason))
     return answer
 

@@ -16,7 +16,7 @@ import msgspec
 from thalweg.core.errors import ThalwegError
 from thalweg.runtime.worker.query_queue import NotHereError
 from thalweg.server.handles.local import WorkerHandle, refused
-from thalweg.server.lookups import KeyLookup
+from thalweg.server.lookups import Found, KeyLookup
 from thalweg.server.telemetry.report import Report
 
 _REPORT_EVERY: Final = 0.5
@@ -30,7 +30,7 @@ class _Ask(msgspec.Struct, tag=True):
 
 class _Answer(msgspec.Struct, tag=True):
     number: int
-    value: bytes | None = None
+    found: Found = msgspec.field(default_factory=Found)
     failure: str | None = None
     passing: bool = False
 
@@ -76,7 +76,7 @@ class RemoteHandle:
         self._heard: tuple[Report, float] | None = None
         self._starts = 0
         self._numbers = count()
-        self._asked: dict[int, Future[bytes | None]] = {}
+        self._asked: dict[int, Future[Found]] = {}
 
     def connect(self, pipe: Connection) -> None:
         self._starts += 1
@@ -87,7 +87,7 @@ class RemoteHandle:
         silent_for = report.silent_for + time.monotonic() - heard_at
         return msgspec.structs.replace(report, silent_for=silent_for, restarts=max(0, self._starts - 1))
 
-    def ask(self, lookup: KeyLookup) -> Future[bytes | None]:
+    def ask(self, lookup: KeyLookup) -> Future[Found]:
         if self._channel is None or self._heard is None:
             return refused("the worker is not running")
         number = next(self._numbers)
@@ -102,7 +102,7 @@ class RemoteHandle:
         elif answer := self._asked.get(message.number):
             with suppress(InvalidStateError):  # The caller gave up meanwhile.
                 if message.failure is None:
-                    answer.set_result(message.value)
+                    answer.set_result(message.found)
                 else:
                     answer.set_exception((NotHereError if message.passing else ThalwegError)(message.failure))
 
@@ -119,7 +119,7 @@ def answer_supervisor(pipe: Connection, handle: WorkerHandle | None, on_orphaned
         assert handle
         handle.ask(ask.lookup).add_done_callback(partial(reply, ask.number))
 
-    def reply(number: int, answer: Future[bytes | None]) -> None:
+    def reply(number: int, answer: Future[Found]) -> None:
         if error := answer.exception():
             channel.send(_Answer(number, failure=str(error), passing=isinstance(error, NotHereError)))
         else:

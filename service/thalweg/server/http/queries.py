@@ -1,13 +1,15 @@
-"""`GET /stores/<name>/<key>`: answered by the worker that owns the key, here or at another instance."""
+"""`GET /stores/<name>/<key>`: answered by the worker that owns the key, here or at another instance, or a standby."""
 
 import asyncio
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime
 from typing import Final
 from urllib.parse import unquote, unquote_to_bytes
 
 import msgspec
+from msgspec.structs import replace
 
 from thalweg.core.codec import Registry
 from thalweg.core.errors import ThalwegError
@@ -15,12 +17,15 @@ from thalweg.core.time import END_OF_TIME, NO_TIME, epoch_millis
 from thalweg.runtime.worker.query_queue import NotHereError
 from thalweg.server.display import as_json, shown
 from thalweg.server.handles.local import WorkerHandle
+from thalweg.server.http.forwarding import Forwarder
 from thalweg.server.lookups import KeyLookup, holds_windows, key_codec, parse_key
-from thalweg.server.peers import PeerError, Reply
+from thalweg.server.peers import Reply
 from thalweg.server.status.collector import Shared, StatusCollector
 
 _MOST_AT_ONCE: Final = 400
 _SLACK: Final = 5.0
+_SLACK_WITH_A_STANDBY: Final = 1.0
+_MAX_STALENESS: Final = "max_staleness"
 _SAMPLE_AGAIN: Final = 1.0
 """Seconds before a failed sampling of keys is tried again. One that succeeds is kept."""
 
@@ -49,7 +54,9 @@ class StoreQueries:
         self._workers = workers
         self._registry = registry
         self._sampled_layout = Shared(lambda: asyncio.to_thread(collector.cluster.sampled_layout), _SAMPLE_AGAIN)
+        self._forwarder = Forwarder(collector, workers)
         self._patience = commit_interval + _SLACK
+        self._short_patience = commit_interval + _SLACK_WITH_A_STANDBY
         self._under_way = 0
 
     async def answer(self, target: str, *, forwarded: bool) -> Reply:
@@ -72,6 +79,7 @@ class StoreQueries:
             raise _RefusalError(404, f"no store named {store!r:.80} is exposed")
         if spelt is None:
             raise _RefusalError(400, f"give a key, as /stores/{store}/KEY or /stores/{store}?key=KEY")
+        max_staleness = _milliseconds(options.pop(_MAX_STALENESS, None))
         if options and not holds_windows(self._plan, store):
             raise _RefusalError(400, f"from and to are for windows, and {store!r} holds none")
         start, end = _time(options, "from", NO_TIME), _time(options, "to", END_OF_TIME)
@@ -83,13 +91,34 @@ class StoreQueries:
         if store not in self._plan.stores:
             # Every worker has all of a global table. Asking always the same one keeps its answers in order.
             return await self._ask(self._workers[0], key, KeyLookup(store, stored, 0))
-        slot = await self._slot_of(store, stored)
+        lookup = KeyLookup(store, stored, await self._slot_of(store, stored), start, end)
+        if max_staleness is None:
+            return await self._ask_owner(key, lookup, target, forwarded)
+        # The owner gets no such parameter: it may be of a release that has none, or have just become a standby.
+        path, _, query = target.partition("?")
+        plain = path + "?" + "&".join(pair for pair in query.split("&") if not pair.startswith(_MAX_STALENESS))
+        with suppress(NotHereError, TimeoutError):
+            reply = await asyncio.wait_for(self._ask_owner(key, lookup, plain, forwarded), self._short_patience)
+            if reply.status != 503:
+                return reply
+        return await self._ask_standbys(key, replace(lookup, max_staleness=max_staleness), target, forwarded)
+
+    async def _ask_owner(self, key: object, lookup: KeyLookup, target: str, forwarded: bool) -> Reply:
         for worker in self._workers:
-            if slot in worker.report().owned:
-                return await self._ask(worker, key, KeyLookup(store, stored, slot, start, end))
+            if lookup.slot in worker.report().owned:
+                return await self._ask(worker, key, lookup)
         if forwarded:
-            raise NotHereError(f"slot {slot} is moving")
-        return await self._forward(slot, target)
+            raise NotHereError(f"slot {lookup.slot} is moving")
+        return await self._forwarder.to_owner(lookup.slot, target, self._patience + 1)
+
+    async def _ask_standbys(self, key: object, lookup: KeyLookup, target: str, forwarded: bool) -> Reply:
+        for worker in self._workers:
+            if lookup.slot in worker.report().standbys:
+                with suppress(NotHereError):
+                    return await self._ask(worker, key, lookup)
+        if forwarded:
+            raise NotHereError(f"slot {lookup.slot} has no standby here that is current enough")
+        return await self._forwarder.to_standbys(lookup.slot, target, self._patience + 1)
 
     async def _slot_of(self, store: str, key: bytes) -> int:
         try:
@@ -103,46 +132,27 @@ class StoreQueries:
 
     async def _ask(self, worker: WorkerHandle, key: object, lookup: KeyLookup) -> Reply:
         try:
-            value = await asyncio.wait_for(asyncio.wrap_future(worker.ask(lookup)), self._patience)
+            found = await asyncio.wait_for(asyncio.wrap_future(worker.ask(lookup)), self._patience)
         except TimeoutError:
             raise NotHereError("the key's owner has made no commit in time") from None
         except NotHereError:
             raise
         except Exception as error:
             return refusal(500, f"the store could not be read: {error!s:.300}")
-        if value is None:
-            return refusal(404, f"the store {lookup.store!r} holds nothing for this key")
-        return Reply(200, as_json({"key": shown(key), "value": msgspec.Raw(value)}))
-
-    async def _forward(self, slot: int, target: str) -> Reply:
-        try:
-            owners = await self._collector.owners.get()
-        except ThalwegError as error:
-            raise NotHereError(f"the key's owner is not known: {error}") from None
-        owner = next((owner for owner in owners if slot in owner.slots), None)
-        if owner is None or owner.name in {worker.report().name for worker in self._workers}:
-            raise NotHereError(f"slot {slot} is moving")
-        if owner.address == self._collector.own_address:
-            raise NotHereError(
-                f"the key's owner, {owner.name}, gave this instance's address. Either it has just been replaced, or "
-                "each instance needs its own --advertise"
-            )
-        if owner.address is None:
-            raise NotHereError(f"the key's owner, {owner.name}, was started without --http")
-        try:
-            return await self._collector.peers.get(owner.address, target, self._patience + 1)
-        except PeerError as error:
-            raise NotHereError(f"the key's owner, {owner.name}, {error}") from None
+        age = {} if found.staleness is None else {"staleness": found.staleness}
+        if found.value is None:
+            return Reply(404, as_json({"error": f"the store {lookup.store!r} holds nothing for this key", **age}))
+        return Reply(200, as_json({"key": shown(key), "value": msgspec.Raw(found.value), **age}))
 
 
 def _split(target: str) -> tuple[str, bytes | None, dict[str, bytes]]:
-    """The store, the key and the range. Clients tidy paths such as `..` away, so a key may be a parameter too."""
+    """The store, the key and the options. Clients tidy paths such as `..` away, so a key may be a parameter too."""
     path, _, query = target.partition("?")
     store, slash, rest = path.partition("/stores/")[2].partition("/")
     options: dict[str, bytes] = {}
     for pair in filter(None, query.split("&")):
         name, _, value = pair.partition("=")
-        if name not in (("from", "to") if slash else ("key", "from", "to")) or name in options:
+        if name not in ("from", "to", _MAX_STALENESS, *(() if slash else ("key",))) or name in options:
             raise _RefusalError(400, f"the parameter {unquote(name)!r:.80} is unknown or repeated")
         options[name] = _unquoted(value.replace("+", " ") if name == "key" else value)
     return unquote(store), _unquoted(rest) if slash else options.pop("key", None), options
@@ -150,6 +160,12 @@ def _split(target: str) -> tuple[str, bytes | None, dict[str, bytes]]:
 
 def _unquoted(text: str) -> bytes:
     return unquote_to_bytes(text.encode(errors="surrogateescape"))
+
+
+def _milliseconds(spelt: bytes | None) -> int | None:
+    if spelt is not None and not re.fullmatch(rb"\d{1,18}", spelt):
+        raise _RefusalError(400, f"{_MAX_STALENESS} is a number of milliseconds, such as 5000")
+    return None if spelt is None else int(spelt)
 
 
 def _time(options: Mapping[str, bytes], name: str, default: int) -> int:

@@ -10,7 +10,6 @@ from aiohttp import web
 from prometheus_client import generate_latest
 
 from thalweg.core.codec import Registry
-from thalweg.core.errors import ThalwegError
 from thalweg.runtime.settings import Settings
 from thalweg.server.handles.local import WorkerHandle
 from thalweg.server.http.queries import StoreQueries, refusal
@@ -108,27 +107,12 @@ class Routes:
 
     async def _readiness(self) -> web.Response:
         for number, report in enumerate(self._reports()):
-            if not await self._is_ready(report):
-                return web.Response(status=503, text=f"worker {number} is starting, restoring or stopping\n")
+            if not report.is_ready:
+                return web.Response(status=503, text=f"worker {number} is starting, catching up or stopping\n")
         return web.Response(text="ok\n")
 
-    async def _is_ready(self, report: Report) -> bool:
-        if not report.restored or report.unreachable_for:
-            return False
-        if report.owned:
-            return True
-        # A newcomer gets its slots in a second round. It is to have none only if the others have one each.
-        try:
-            layout, owners = await self._collector.layout.get(), await self._collector.owners.get()
-        except ThalwegError:
-            return False
-        spare = [owner.name for owner in owners if not owner.slots]
-        return report.name in spare and len(owners) - len(spare) == layout.slots
-
     async def _metrics(self) -> web.Response:
-        reports = self._reports()
-        ready = [await self._is_ready(report) for report in reports]
-        text = generate_latest(PrometheusMetrics(self._plan, reports, ready))
+        text = generate_latest(PrometheusMetrics(self._plan, self._reports()))
         return web.Response(body=text, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
 
     async def _whole_status(self) -> web.Response:

@@ -47,11 +47,26 @@ function showWorkers(workers) {
     return `restoring ${plural(restores.length, "slot")}, ${amount(done)} of ${amount(total)}`;
   };
   showTable("workers", ["Name", "Address", "Slots", "Busy", "State"], workers.map((worker) => [
-    worker.name,
-    worker.address ?? "–",
+    worker.name + (worker.leaving ? " · leaving" : ""),
+    (worker.address ?? "–") + (worker.zone ? ` · ${worker.zone}` : ""),
     worker.slots.join(", ") || "–",
     worker.reporting ? meter(worker.busy) : "–",
     worker.restores.length ? restoring(worker.restores) : size(worker.state_bytes),
+  ]));
+}
+
+function showSlots(slots) {
+  const standby = (each) => make(
+    "p",
+    "",
+    `${each.worker} `,
+    make("span", each.warm ? "pill running" : "pill restoring", each.warm ? "warm" : "catching up"),
+    make("span", "quiet", ` lag ${whole(each.lag)}` + (each.staleness === null ? "" : ` · ${duration(each.staleness)} stale`)),
+  );
+  showTable("slots", ["#", "Owner", "Standbys"], slots.map((each) => [
+    String(each.slot),
+    (each.owner ?? "none") + (each.moving_to ? ` → ${each.moving_to}` : ""),
+    each.standbys.length ? make("div", "", ...each.standbys.map(standby)) : "–",
   ]));
 }
 
@@ -105,8 +120,7 @@ function showRange() {
 function show(status) {
   document.title = `${status.app} · ${status.state} · thalweg`;
   byId("app").textContent = status.app;
-  const slots = new Set(status.partitions.map((each) => each.partition)).size;
-  byId("crew").textContent = `${plural(status.workers.length, "worker")} · ${plural(slots, "slot")}`;
+  byId("crew").textContent = `${plural(status.workers.length, "worker")} · ${plural(status.slots.length, "slot")}`;
   showState(status.state, status.problems);
   showLosses(status.losses);
   showPlots(status);
@@ -114,6 +128,7 @@ function show(status) {
   showWaiting(status.waiting);
   showStores(status.stores);
   showWorkers(status.workers);
+  showSlots(status.slots);
   showPartitions(status);
 }
 
@@ -138,7 +153,7 @@ async function refresh() {
 async function lookUp(event) {
   event.preventDefault();
   const query = new URLSearchParams({ key: byId("key").value });
-  for (const name of ["from", "to"]) {
+  for (const name of ["from", "to", "max_staleness"]) {
     if (byId(name).value && !byId(name).parentElement.hidden) query.set(name, byId(name).value.trim());
   }
   // A number is shown as it was sent: a JavaScript number would round one of over 53 bits.

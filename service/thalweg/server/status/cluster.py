@@ -3,7 +3,6 @@
 from collections.abc import Collection
 from contextlib import closing
 from dataclasses import replace
-from typing import NamedTuple
 
 from thalweg.broker.interface import Broker, Partition, partitions_in
 from thalweg.core.errors import RefusedError
@@ -14,13 +13,7 @@ from thalweg.runtime.deployment.sizing import Sizing, size_plan
 from thalweg.runtime.deployment.topics import Layout, TopicNames, manifest_topic
 from thalweg.runtime.formats.progress import Progress, last_progress
 from thalweg.runtime.formats.topic_io import LogReader
-from thalweg.runtime.ownership.roster import read_roster
-
-
-class Owner(NamedTuple):
-    name: str
-    address: str | None
-    slots: frozenset[int]
+from thalweg.runtime.ownership.roster import Roster, read_roster
 
 
 class ClusterView:
@@ -56,10 +49,8 @@ class ClusterView:
             self._sampled_layout = replace(layout, key_samples=sample_keys(self.broker, self.plan, layout.topics))
         return self._sampled_layout
 
-    def owners(self) -> list[Owner]:
-        roster = read_roster(self.broker, self.known_layout or self.layout(), self.timeout)
-        owners = (Owner(each.name, each.address, roster.owned_by(each.id)) for each in roster.workers.values())
-        return sorted(owners, key=lambda owner: owner.name)
+    def roster(self) -> Roster:
+        return read_roster(self.broker, self.known_layout or self.layout(), self.timeout)
 
     def input_bounds(self) -> dict[Partition, range]:
         """The offsets that each partition of a source or a repartition topic now holds."""

@@ -8,8 +8,9 @@ from typing import Final, Generic, TypeVar
 from thalweg.broker.errors import UnavailableError
 from thalweg.core.errors import ThalwegError
 from thalweg.runtime.formats.progress import Progress
+from thalweg.runtime.ownership.roster import Roster
 from thalweg.server.peers import PeerError, Peers
-from thalweg.server.status.cluster import ClusterView, Owner
+from thalweg.server.status.cluster import ClusterView
 from thalweg.server.status.status import Facts, Status, status_of
 from thalweg.server.telemetry.report import Report
 
@@ -27,8 +28,11 @@ class Shared(Generic[T]):
         self._task: asyncio.Future[T] | None = None
         self._ended_at = 0.0
 
-    async def get(self) -> T:
-        if self._task is None or (self._task.done() and time.monotonic() - self._ended_at > self._lasts):
+    async def get(self, lasts: float | None = None) -> T:
+        """`lasts` lets this caller take an older result than is usual. It never takes an older error."""
+        if lasts is None or not (self._task and self._task.done()) or self._task.cancelled() or self._task.exception():
+            lasts = self._lasts
+        if self._task is None or (self._task.done() and time.monotonic() - self._ended_at > lasts):
             self._task = asyncio.ensure_future(self._run())
             self._task.add_done_callback(lambda task: task.cancelled() or task.exception())
         return await asyncio.shield(self._task)
@@ -47,19 +51,19 @@ class StatusCollector:
         self.cluster = cluster
         self.peers = peers
         self.own_address = own_address
-        self.owners = Shared(self._ask_owners, _OWNERS_LAST)
+        self.roster = Shared(self._ask_roster, _OWNERS_LAST)
         self.layout = Shared(lambda: asyncio.to_thread(cluster.layout), _OWNERS_LAST)
-        self._last_owners: list[Owner] = []
+        self.last_roster = Roster({}, {})
         self._last_progress: dict[int, Progress] = {}
 
     async def status(self, own: Sequence[Report] = ()) -> Status:
         """Returns the app's status. While Kafka is away, it says so and rests on what was last known."""
         cluster = self.cluster
-        facts = Facts(cluster.known_layout, self._last_owners, dict(self._last_progress))
+        facts = Facts(cluster.known_layout, self.last_roster, dict(self._last_progress))
         facts.reports = [report for report in own if report.name]
         try:
             self._refuse_in_outage(own)
-            facts.layout, facts.owners = await self.layout.get(), await self.owners.get()
+            facts.layout, facts.roster = await self.layout.get(), await self.roster.get()
         except ThalwegError as error:
             facts.note_error(error)
         await self._ask_peers(facts)
@@ -79,9 +83,9 @@ class StatusCollector:
         if seconds := max([self.cluster.broker.unreachable_for(), *(report.unreachable_for for report in own)]):
             raise UnavailableError(f"no broker has answered for {seconds:.0f} s")
 
-    async def _ask_owners(self) -> list[Owner]:
-        self._last_owners = await asyncio.to_thread(self.cluster.owners)
-        return self._last_owners
+    async def _ask_roster(self) -> Roster:
+        self.last_roster = await asyncio.to_thread(self.cluster.roster)
+        return self.last_roster
 
     async def _ask_peers(self, facts: Facts) -> None:
         async def ask(address: str, name: str) -> None:
@@ -93,5 +97,5 @@ class StatusCollector:
                 known = {report.name for report in facts.reports}
                 facts.reports += [report for report in reports if report.name and report.name not in known]
 
-        names = {owner.address: owner.name for owner in reversed(facts.owners) if owner.address}
+        names = {worker.address: worker.name for worker in reversed(facts.members) if worker.address}
         await asyncio.gather(*(ask(address, name) for address, name in names.items() if address != self.own_address))

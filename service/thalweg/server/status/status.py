@@ -18,8 +18,9 @@ from thalweg.runtime.deployment.topics import Layout, TopicNames
 from thalweg.runtime.formats.progress import Progress, undelivered
 from thalweg.runtime.losses import losses_among
 from thalweg.runtime.metrics import Histogram
+from thalweg.runtime.ownership.roster import Roster, WorkerInfo
 from thalweg.server.lookups import holds_windows
-from thalweg.server.status.cluster import Owner
+from thalweg.server.status.slots import SlotStatus, slot_statuses
 from thalweg.server.status.waiting import PartitionStatus, Waiting, partition_statuses, step_watermark, waiting_steps
 from thalweg.server.telemetry.histograms import Summary, merged, summary
 from thalweg.server.telemetry.report import Point, Report, RestoreReport, counted_ids, step_ids
@@ -39,6 +40,9 @@ class WorkerStatus(Struct):
     backpressure: float | None = None
     state_bytes: int | None = None
     restores: list[RestoreReport] = []
+    zone: str | None = None
+    leaving: bool = False
+    """Whether it has been told to stop, and is handing its slots over."""
 
 
 class Throughput(Struct):
@@ -120,6 +124,7 @@ class Status(Struct):
     losses: list[LossStatus]
     brokers_reachable: bool
     workers: list[WorkerStatus]
+    slots: list[SlotStatus]
     lag: int | None
     throughput: Throughput | None
     latency: Latency | None
@@ -137,12 +142,16 @@ class Facts:
     """What Kafka and the instances have said, from which a `Status` is computed."""
 
     layout: Layout | None = None
-    owners: list[Owner] = field(default_factory=list)
+    roster: Roster = field(default_factory=lambda: Roster({}, {}))
     progress: dict[int, Progress] = field(default_factory=dict)
     bounds: dict[Partition, range] = field(default_factory=dict)
     reports: list[Report] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     brokers_reachable: bool = True
+
+    @property
+    def members(self) -> list[WorkerInfo]:
+        return sorted(self.roster.workers.values(), key=lambda worker: worker.name)
 
     def note_error(self, error: ThalwegError) -> None:
         if isinstance(error, UnavailableError):
@@ -154,7 +163,8 @@ class Facts:
 
 def status_of(plan: Plan, facts: Facts, now: int) -> Status:
     reports, layout = facts.reports, facts.layout
-    owner_of = {slot: owner.name for owner in facts.owners for slot in owner.slots}
+    slots = slot_statuses(facts.roster, reports)
+    owner_of = {each.slot: each.owner for each in slots if each.owner}
     partitions = partition_statuses(layout, facts.progress, facts.bounds, owner_of) if layout else []
     waiting = waiting_steps(layout, facts.progress, partitions, now) if layout and facts.bounds else []
     steps = _steps(plan, facts)
@@ -169,6 +179,7 @@ def status_of(plan: Plan, facts: Facts, now: int) -> Status:
         losses=_losses(plan, reports),
         brokers_reachable=facts.brokers_reachable,
         workers=_workers(facts),
+        slots=slots,
         lag=sum(lags) if lags else None,
         throughput=_throughput(plan, steps, reports) if reports else None,
         latency=_latency(reports) if reports else None,
@@ -187,7 +198,7 @@ def status_of(plan: Plan, facts: Facts, now: int) -> Status:
 
 
 def _state(facts: Facts, problems: Sequence[str]) -> Literal["running", "restoring", "troubled", "stopped"]:
-    if facts.layout and facts.brokers_reachable and not (facts.owners or facts.reports):
+    if facts.layout and facts.brokers_reachable and not (facts.members or facts.reports):
         return "stopped"
     if problems:
         return "troubled"
@@ -196,13 +207,13 @@ def _state(facts: Facts, problems: Sequence[str]) -> Literal["running", "restori
 
 def _problems(facts: Facts, owner_of: Mapping[int, str], waiting: Sequence[Waiting]) -> Iterator[str]:
     if facts.layout and facts.brokers_reachable:
-        if not (facts.owners or facts.reports):
+        if not (facts.members or facts.reports):
             yield "No instance is running."
         elif orphans := [str(slot) for slot in range(facts.layout.slots) if slot not in owner_of]:
             yield f"Slots with no owner: {', '.join(orphans)}. That is usual for the few seconds of a rebalance."
         for step, source in facts.layout.plan.sources.items():
             count, width = facts.layout.topics[source.topic].partitions, facts.layout.widths[step]
-            if count % width and keyed_steps(facts.layout.plan, step) and not (facts.owners or facts.reports):
+            if count % width and keyed_steps(facts.layout.plan, step) and not (facts.members or facts.reports):
                 yield (
                     f"The topic {source.topic!r} has grown to {count} partitions, which is not a multiple of {width}. "
                     "`thalweg check` says what the app needs before it can start again."
@@ -231,15 +242,16 @@ def _losses(plan: Plan, reports: Sequence[Report]) -> list[LossStatus]:
 
 def _workers(facts: Facts) -> list[WorkerStatus]:
     reports = {report.name: report for report in facts.reports}
-    members = {owner.name for owner in facts.owners}
-    joining = [Owner(name, None, frozenset()) for name in reports if name not in members]
+    members = {member.name for member in facts.members}
+    joining = [WorkerInfo("", name, None, None, False) for name in reports if name not in members]
     workers = []
-    for name, address, slots in (*facts.owners, *joining):
-        if report := reports.get(name):
-            figures = round(report.busy, 3), round(report.backpressure, 3), report.state_bytes, report.restores
-            workers.append(WorkerStatus(name, address, sorted(slots), True, *figures))
-        else:
-            workers.append(WorkerStatus(name, address, sorted(slots), reporting=False))
+    for each in (*facts.members, *joining):
+        slots, report = sorted(facts.roster.owned_by(each.id)), reports.get(each.name)
+        worker = WorkerStatus(each.name, each.address, slots, report is not None, zone=each.zone, leaving=each.leaving)
+        if report:
+            worker.busy, worker.backpressure = round(report.busy, 3), round(report.backpressure, 3)
+            worker.state_bytes, worker.restores = report.state_bytes, report.restores
+        workers.append(worker)
     return workers
 
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from operator import attrgetter
 from typing import Any, Final, TypeAlias
 
@@ -29,6 +30,9 @@ _COUNTERS: Final[dict[str, tuple[str, Callable[[Report], float]]]] = {
     "aborts": ("Times that uncommitted work was thrown away and replayed.", lambda r: r.aborts),
     "rebalances": ("Times that the worker was given slots.", lambda r: r.rebalances),
     "restored_records": ("Changelog records applied by restores.", lambda r: r.restored_records),
+    "followed_records": ("Changelog records applied by standbys.", lambda r: r.followed_records),
+    "hand_overs": ("Slots that it handed to a worker with a warm copy.", lambda r: r.hand_overs),
+    "takeovers": ("Slots that it took from a worker that had left the group.", lambda r: r.takeovers),
     "throttled_seconds": ("Delays that brokers imposed because of quotas.", lambda r: r.throttled_seconds),
     "cache_lookups": ("Keys looked up in stores.", lambda r: r.cache_lookups),
     "cache_misses": ("Keys that had to be read from disk.", lambda r: r.cache_misses),
@@ -41,7 +45,11 @@ _GAUGES: Final[dict[str, tuple[str, Callable[[Report], float]]]] = {
         "Changelog offsets left to restore.",
         lambda r: sum(restore.total - restore.done for restore in r.restores),
     ),
-    "state_bytes": ("Size of the slots' stores on disk.", lambda r: r.state_bytes),
+    "standbys": ("Slots that it follows.", lambda r: len(r.standbys)),
+    "standbys_warm": ("Those that it could take at once.", lambda r: sum(each.warm for each in r.standbys.values())),
+    "standbys_missing": ("Warm standbys that its own slots lack.", lambda r: r.standbys_missing),
+    "ready": ("Whether the next instance may be replaced.", lambda r: r.is_ready),
+    "state_bytes": ("Size on disk of its slots and standbys.", lambda r: r.state_bytes),
     "cache_bytes": ("Estimated size of the live objects in the cache.", lambda r: r.cache_bytes),
     "memory_budget_bytes": ("The worker's share of --memory.", lambda r: r.memory_budget),
     "resident_memory_bytes": ("Resident memory of the worker's process, on Linux.", lambda r: r.resident_bytes),
@@ -74,24 +82,20 @@ _LATENCIES: Final = {
 
 @dataclass(frozen=True)
 class PrometheusMetrics(Collector):
-    """The metrics of one instance, made from a report of each worker and from whether each is ready."""
+    """The metrics of one instance, made from a report of each worker."""
 
     plan: Plan
     reports: Sequence[Report]
-    ready: Sequence[bool]
 
     def collect(self) -> Iterator[Metric]:
         yield from self._topics()
         yield from self._steps()
+        yield from self._slots()
         for name, (kind, part, about) in _DELIVERIES.items():
             yield self._family(kind, name, about, ["step"], _of_deliveries(part))
         for kind, table in ((CounterMetricFamily, _COUNTERS), (GaugeMetricFamily, _GAUGES)):
             for name, (about, value) in table.items():
                 yield self._family(kind, name, about, [], _alone(value))
-        ready = GaugeMetricFamily("thalweg_ready", "Whether it has joined and restored.", labels=["app", "worker"])
-        for number, is_ready in enumerate(self.ready):
-            ready.add_metric([self.plan.app, str(number)], is_ready)
-        yield ready
         for name, (part, about) in _LATENCIES.items():
             yield self._histogram(name, about, [], _LATENCY_BOUNDS, _alone(attrgetter(f"timings.{part}")))
 
@@ -151,6 +155,22 @@ class PrometheusMetrics(Collector):
         yield self._family(CounterMetricFamily, "step_busy_seconds", "Time spent in a step.", ["step"], seconds)
         yield self._family(GaugeMetricFamily, "watermark_seconds", "Since the epoch.", ["step", "slot"], watermarks)
         yield self._histogram("step_latency", "Time for one row, in this step alone.", ["step"], _STEP_BOUNDS, times)
+
+    def _slots(self) -> Iterator[Metric]:
+        def owned(report: Report) -> Iterator[tuple[list[str], int]]:
+            return (([str(slot)], 1) for slot in report.owned)
+
+        def lags(report: Report) -> Iterator[tuple[list[str], int]]:
+            return (([str(slot)], copy.lag) for slot, copy in report.standbys.items())
+
+        def ages(report: Report) -> Iterator[tuple[list[str], float]]:
+            copies = report.standbys.items()
+            return (([str(slot)], copy.staleness / 1000) for slot, copy in copies if copy.staleness is not None)
+
+        gauge = partial(self._family, GaugeMetricFamily)
+        yield gauge("slot_owned", "1 for each slot that it owns.", ["slot"], owned)
+        yield gauge("standby_lag_records", "Changelog offsets that a standby has yet to apply.", ["slot"], lags)
+        yield gauge("standby_staleness_seconds", "Since a standby held all that was committed.", ["slot"], ages)
 
     def _family(self, kind: _Family, name: str, about: str, labels: list[str], samples: Samples) -> Metric:
         family = kind(f"thalweg_{name}", about, labels=["app", "worker", *labels])

@@ -3,6 +3,8 @@
 Reports go between instances, which may run different releases: every field has a default.
 """
 
+import math
+
 from msgspec import Struct, field
 
 from thalweg.operators.plan import Plan, Step
@@ -56,6 +58,19 @@ class DeliveryReport(Struct, frozen=True):
     outage_seconds: float = 0.0
 
 
+class StandbyReport(Struct, frozen=True):
+    """A worker's copy of a slot that another runs."""
+
+    lag: int = 0
+    staleness: int | None = None
+    """In milliseconds."""
+    warm: bool = False
+
+    @classmethod
+    def of(cls, lag: int, stale_seconds: float | None, warm: bool) -> "StandbyReport":
+        return cls(lag, None if stale_seconds is None else math.ceil(1000 * stale_seconds), warm)
+
+
 class Point(Struct, frozen=True):
     """One second, for plots. Latencies are end to end, in milliseconds."""
 
@@ -86,7 +101,12 @@ class Report(Struct, frozen=True):
     slots: dict[int, SlotReport] = {}
     restores: list[RestoreReport] = []
     restored: bool = False
-    """It has taken up all that it was assigned, and is not stopping."""
+    """It has taken up all that it was assigned, and is not leaving."""
+    has_settled: bool = False
+    """It has at some time run its share of the slots, with its standbys warm."""
+    standbys: dict[int, StandbyReport] = {}
+    standbys_missing: int = 0
+    """How many more warm standbys its own slots should have."""
 
     counts: dict[str, StepCounts] = {}
     deliveries: dict[str, DeliveryReport] = {}
@@ -95,6 +115,9 @@ class Report(Struct, frozen=True):
     aborts: int = 0
     rebalances: int = 0
     restored_records: int = 0
+    followed_records: int = 0
+    hand_overs: int = 0
+    takeovers: int = 0
     last_commit: int = 0
     state_bytes: int = 0
     cache_bytes: int = 0
@@ -114,6 +137,10 @@ class Report(Struct, frozen=True):
     recent: Timings = field(default_factory=Timings)
     """Of the last minute in which there were records."""
     history: list[Point] = []
+
+    @property
+    def is_ready(self) -> bool:
+        return self.has_settled and self.restored and not self.unreachable_for
 
     def stuck_words(self) -> str:
         # A worker whose whole process is frozen, or whose code holds the interpreter's lock, cannot say where.

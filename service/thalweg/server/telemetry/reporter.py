@@ -13,17 +13,20 @@ from thalweg.runtime.slot.slot import Slot
 from thalweg.runtime.worker.slots import SlotState
 from thalweg.runtime.worker.worker import Worker
 from thalweg.server.telemetry.histograms import copied, since, summary
+from thalweg.server.telemetry.readiness import Readiness
 from thalweg.server.telemetry.report import (
     DeliveryReport,
     Point,
     Report,
     RestoreReport,
     SlotReport,
+    StandbyReport,
     StepCounts,
     Timings,
     counted_ids,
 )
 from thalweg.state.store import KeyValueStore
+from thalweg.state.stores import Stores
 
 _EVERY: Final = 1.0
 _RATE_SECONDS: Final = 10
@@ -59,6 +62,7 @@ class Reporter:
         self._stores: WeakKeyDictionary[KeyValueStore[Any], tuple[int, int]] = WeakKeyDictionary()
         self._lookups = self._misses = 0
         self._peak = 0.0
+        self._readiness = Readiness(worker)
         self._standing = self._standing_now()
         self.latest = Report(name=worker.name, memory_budget=worker.settings.memory)
 
@@ -69,8 +73,10 @@ class Reporter:
             self._standing = standing
             self.latest = self._report(sample=due)
 
-    def _standing_now(self) -> tuple[int, int, bool]:
-        return len(self._worker.slots.states), len(self._worker.slots.running), self._worker.stopping
+    def _standing_now(self) -> tuple[object, ...]:
+        worker, slots = self._worker, self._worker.slots
+        counts = len(slots.states), len(slots.running), len(worker.standbys.copies), worker.metrics.hand_overs
+        return *counts, worker.leaving or worker.stopping, self._readiness.is_reached()
 
     def _report(self, *, sample: bool) -> Report:
         worker, metrics = self._worker, self._worker.metrics
@@ -80,7 +86,8 @@ class Reporter:
             self._sample(now, timings, slots.values())
         before, seconds = self._readings[0], max(now.at - self._readings[0].at, _EVERY)
         restores = sorted(worker.slots.restorer.restores.items())
-        stores = list(worker.cache.stores())
+        stores, copies = list(worker.cache.stores()), sorted(worker.standbys.copies.items())
+        disks = [slot.stores for slot in worker.slots.running.values()] + [copy.stores for _, copy in copies]
         self._count_lookups(stores)
         restoring = SlotState.RESTORING in worker.slots.states.values()
         return Report(
@@ -92,7 +99,10 @@ class Reporter:
             restores=[
                 RestoreReport(number, each.doing, each.follower.done, each.follower.total) for number, each in restores
             ],
-            restored=worker.global_tables.loaded and not worker.stopping and not restoring,
+            restored=worker.global_tables.loaded and not (worker.leaving or worker.stopping or restoring),
+            has_settled=self._readiness.is_reached(),
+            standbys={number: StandbyReport.of(each.lag, each.staleness(), each.warm) for number, each in copies},
+            standbys_missing=self._missing_standbys(),
             counts=now.counts,
             deliveries={
                 self._ids[each.step]: DeliveryReport(each.delivered, each.waiting, each.outage.seconds)
@@ -102,8 +112,11 @@ class Reporter:
             aborts=metrics.aborts,
             rebalances=metrics.rebalances,
             restored_records=metrics.restored_records,
+            followed_records=metrics.followed_records,
+            hand_overs=metrics.hand_overs,
+            takeovers=metrics.takeovers,
             last_commit=worker.clock.now() if metrics.commits > self.latest.commits else self.latest.last_commit,
-            state_bytes=sum(map(_disk_bytes, worker.slots.running.values())),
+            state_bytes=sum(map(_disk_bytes, disks)),
             cache_bytes=sum(store.cached_bytes + store.dirty_bytes for store in stores),
             cache_lookups=self._lookups,
             cache_misses=self._misses,
@@ -192,6 +205,13 @@ class Reporter:
         }
         return SlotReport(slot.committed.progress, lags, times)
 
+    def _missing_standbys(self) -> int:
+        if not (wanted := self._worker.settings.standbys):
+            return 0
+        slots = self._worker.ownership.roster().slots
+        warm = (sum(each.warm for each in slots[number].standbys) for number in self._worker.slots.running)
+        return sum(max(0, wanted - count) for count in warm)
+
     def _count_lookups(self, stores: Iterable[KeyValueStore[Any]]) -> None:
         """A store's own counters go with it, at every abort and hand-over."""
         for store in stores:
@@ -201,10 +221,10 @@ class Reporter:
             self._stores[store] = store.lookups, store.disk_reads
 
 
-def _disk_bytes(slot: Slot) -> int:
+def _disk_bytes(stores: Stores) -> int:
     # A disk that fails is for the worker's next poll to find and repair.
     with suppress(Exception):
-        return slot.stores.disk_bytes()
+        return stores.disk_bytes()
     return 0
 
 
