@@ -170,12 +170,17 @@ class LedgerRig(Rig):
 
         self.wait_until("every partition to get further", passed, timeout)
 
-    def wait_for_members(self, count):
+    def wait_for_members(self, count, standbys=0):
         def balanced():
             shares = self.shares(self.name)
             return len(shares) == count and sum(shares) == self.width and shares[-1] - shares[0] <= 1
 
         self.wait_until(f"{count} members to share the slots", balanced)
+        if standbys:
+            self.wait_until("warm standbys", lambda: min(self._warm_standbys(), default=0) >= standbys)
+
+    def _warm_standbys(self):
+        return [sum(each.warm for each in slot.standbys) for slot in self.roster(self.name).slots.values()]
 
     def finish(self, *instances):
         """Lets them catch up, stops them, drains, and gives the oracle's verdict."""

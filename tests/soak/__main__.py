@@ -1,4 +1,4 @@
-"""`python -m tests.soak`: three instances under a steady load and random faults, judged at the end."""
+"""`python -m tests.soak`: three instances with standbys, under a steady load and random faults."""
 
 import argparse
 import shutil
@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tests.faults.rig import LedgerRig
 from tests.soak import gauges
-from tests.soak.chaos import Chaos
+from tests.soak.chaos import MEMORY_MIB, Chaos
 from tests.support.mortal_kafka import MortalKafka
 
 WARM_AFTER_MINUTES = 15
@@ -20,7 +20,7 @@ def soak(folder, minutes, seed, rate):
     """Gives what went wrong."""
     with MortalKafka() as kafka, LedgerRig(folder, kafka.address, partitions=6, keys=1000, seed=seed) as rig:
         chaos = Chaos(rig, kafka, seed)
-        rig.wait_for_members(3)
+        rig.wait_for_members(3, standbys=1)
         survivor = chaos.instances["survivor"].popen.pid
         with rig.load(rate), gauges.sampling(rig, survivor, folder / "survivor") as samples:
             began = time.monotonic()
@@ -32,7 +32,9 @@ def soak(folder, minutes, seed, rate):
         print(f"Median (highest) in each third of the run, from {len(samples)} samples:")
         for name, parts in figures.items():
             print(f"  {name:20}", *(f"{f'{middle:,.1f} ({top:,.1f})':>22}" for middle, top in parts), flush=True)
-        rig.wait_for_members(3)
+        level, since = gauges.settling(samples, seconds)
+        print(f"Memory settles at {level:.0f} MiB of {MEMORY_MIB}; it was within 5% by minute {since / 60:.1f}")
+        rig.wait_for_members(3, standbys=1)
         verdict = rig.finish(*chaos.instances.values())
         print(f"{verdict.lost} lost, {verdict.repeated} repeated, {len(verdict.wrong)} outputs wrong or out of order")
     if minutes < WARM_AFTER_MINUTES:

@@ -68,6 +68,12 @@ def thirds(samples, seconds):
     }
 
 
+def settling(samples, seconds):
+    """The median memory in the last third, and the seconds after which it first came within 5% of that."""
+    level = thirds(samples, seconds)["memory, MiB"][-1][0]
+    return level, next(at for at, memory, *_ in samples if memory >= 0.95 * level)
+
+
 def growing(figures):
     """The gauges that are not shown to be flat."""
     return [

@@ -14,7 +14,7 @@ from thalweg.broker.errors import RejectedError, UnavailableError
 from thalweg.broker.interface import Partition
 from thalweg.broker.kafka import KafkaBroker
 from thalweg.runtime.deployment.manifest import deployed_names
-from thalweg.runtime.ownership.roster import read_roster
+from thalweg.runtime.ownership.roster import Roster, read_roster
 
 SHORT_TIME_OUTS = ("--kafka", "session.timeout.ms=3000", "--kafka", "transaction.timeout.ms=5000")
 PATIENCE = 180
@@ -138,12 +138,15 @@ class Commands:
         committed, ends = self.broker.committed(group, partitions), self.broker.end_offsets(partitions)
         return all(not ends[each] or (each in committed and committed[each].offset >= ends[each] - 1) for each in ends)
 
-    def shares(self, group):
-        """How many slots each member has, fewest first."""
+    def roster(self, group):
         names = deployed_names(self.broker, group)
         if not (found := self.broker.topics([names.slots])):
-            return []
-        roster = read_roster(self.broker, SimpleNamespace(names=names, slots=found[names.slots].partitions), 10.0)
+            return Roster({}, {})
+        return read_roster(self.broker, SimpleNamespace(names=names, slots=found[names.slots].partitions), 10.0)
+
+    def shares(self, group):
+        """How many slots each member has, fewest first."""
+        roster = self.roster(group)
         return sorted(len(roster.owned_by(worker)) for worker in roster.workers)
 
     def forget(self, app_name, *topics):
