@@ -27,6 +27,7 @@ POSITIVE: Final = click.FloatRange(0, min_open=True)
 class Selection:
     names: Sequence[str]
     engines: Sequence[str]
+    row: str
     scale: float
     brokers: str | None
     time_limit: float
@@ -35,11 +36,13 @@ class Selection:
     def cells(self) -> dict[str, list[Cell]]:
         known = scenarios(self.scale)
         wanted = {
-            name: [cell for cell in known[name] if cell.case.engine in (self.engines or ENGINES)]
+            name: [
+                cell for cell in known[name] if cell.case.engine in (self.engines or ENGINES) and self.row in cell.label
+            ]
             for name in self.names or known
         }
         if not any(wanted.values()):
-            raise click.UsageError("None of those engines runs any of those scenarios.")
+            raise click.UsageError("None of those engines runs such a row of those scenarios.")
         return {name: cells for name, cells in wanted.items() if cells}
 
     @contextmanager
@@ -54,6 +57,7 @@ def selecting(command: Callable[..., None]) -> Callable[..., None]:
 
     @click.argument("names", nargs=-1, type=click.Choice(list(scenarios(1))), metavar="[SCENARIO]...")
     @click.option("--engine", "-e", "engines", multiple=True, type=click.Choice(list(ENGINES)), help="Repeatable.")
+    @click.option("--row", default="", help="Only the rows whose labels have this text, such as 500k.")
     @click.option("--scale", default=1.0, type=POSITIVE, help="Multiplies the size of every input.")
     @click.option("--brokers", envvar="BENCH_BROKERS", show_envvar=True, help="Printed by the `broker` command.")
     @click.option("--time-limit", default=400.0, type=POSITIVE, help="Seconds for one run of one engine.")

@@ -49,11 +49,12 @@ class Cluster:
                 deletion.result()
             self._await(lambda: self.topics().isdisjoint(topics))
 
-    def ends(self, topic: str, partitions: int) -> list[int]:
-        """For each partition, how far a reader of committed records can see."""
+    def ends(self, topic: str, partitions: int, *, committed: bool = True) -> list[int]:
+        """For each partition, how far a reader of committed records can see, or else how far it is written."""
         latest = OffsetSpec.latest()  # type: ignore[no-untyped-call]
         wanted = {TopicPartition(topic, number): latest for number in range(partitions)}
-        found = self._admin.list_offsets(wanted, isolation_level=IsolationLevel.READ_COMMITTED)
+        level = IsolationLevel.READ_COMMITTED if committed else IsolationLevel.READ_UNCOMMITTED
+        found = self._admin.list_offsets(wanted, isolation_level=level)
         return [found[partition].result().offset for partition in wanted]
 
     @contextmanager
@@ -66,7 +67,7 @@ class Cluster:
         with closing(Consumer(self._client | options)) as consumer:
             yield lambda: sum(max(found.offset, 0) for found in consumer.committed(wanted, TIMEOUT))
 
-    def producer(self, linger_ms: int = 5) -> Producer:
+    def producer(self, linger_ms: int = 5, settings: dict[str, Any] | None = None) -> Producer:
         return Producer(
             self._client
             | {
@@ -75,6 +76,7 @@ class Cluster:
                 "linger.ms": linger_ms,
                 "queue.buffering.max.messages": 0,
             }
+            | (settings or {})
         )
 
     def load(self, topic: str, clicks: Clicks, encode: Callable[[Row], bytes]) -> None:

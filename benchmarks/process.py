@@ -16,6 +16,7 @@ class Running:
     def __init__(self, process: subprocess.Popen[bytes], log: Path) -> None:
         self._process = process
         self._log = log
+        self._is_killed = False
 
     def check(self) -> None:
         if (code := self._process.poll()) is not None:
@@ -39,15 +40,26 @@ class Running:
 
     def interrupt(self) -> None:
         """Stops it as Ctrl-C would, so that a profiler can write its file."""
-        self._signal(signal.SIGINT)
+        self.signal(signal.SIGINT)
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(30)
 
-    def kill(self) -> None:
-        self._signal(signal.SIGKILL)
-        self._process.wait()
+    def terminate(self, patience: float) -> None:
+        """Stops it as Kubernetes would, and waits for it."""
+        self.signal(signal.SIGTERM)
+        try:
+            self._process.wait(patience)
+        except subprocess.TimeoutExpired:
+            raise BenchmarkError(f"did not stop in {patience:g} s; see {self._log}") from None
+        self.kill()
 
-    def _signal(self, number: signal.Signals) -> None:
+    def kill(self) -> None:
+        if not self._is_killed:  # Its id may since have gone to another process.
+            self.signal(signal.SIGKILL)
+            self._process.wait()
+            self._is_killed = True
+
+    def signal(self, number: int) -> None:
         with suppress(ProcessLookupError):
             os.killpg(self._process.pid, number)
 

@@ -12,6 +12,7 @@ COLUMNS: Final = {
     "speed": "Records a second",
     "cpu_us": "CPU a record, µs",
     "plain_cpu_us": "Without HTTP, µs",
+    "follow_cpu_us": "To follow, µs",
     "peak_mib": "Peak MiB",
     "state_mib": "State MiB",
     "budget_mib": "Budget MiB",
@@ -23,12 +24,17 @@ COLUMNS: Final = {
     "rescale_s": "Rescale, s",
     "restore_s": "Restore, s",
     "startup_s": "Start-up, s",
+    "steady_s": "Steady, s",
+    "out_s": "Scale-out, s",
+    "in_s": "Scale-in, s",
+    "roll_s": "Rolling restart, s",
+    "kill_s": "Kill, s",
     "records": "Input",
     "timed_s": "Timed, s",
     "commit_s": "Commit, s",
     "warming": "Warming",
 }
-WITH_SPREAD: Final = {"speed", "cpu_us", "p99_ms", "empty_s", "kept_s"}
+WITH_SPREAD: Final = {"speed", "cpu_us", "p99_ms", "empty_s", "kept_s", "out_s", "in_s", "roll_s", "kill_s"}
 BEST_FIRST: Final = ("exact", "lossy", "wrong", "failed")
 
 
@@ -54,9 +60,10 @@ class Trial:
     def worst(self, label: str) -> Verdict:
         return max(self.verdicts(label), key=lambda verdict: BEST_FIRST.index(verdict.kind))
 
-    def ratios(self, ours: Figure, theirs: Figure) -> list[float]:
+    def ratios(self, ours: Figure, theirs: Figure | float) -> list[float]:
         """One for each round that has the figures, since the machine drifts less within a round than between two."""
-        above, below = self.by_round(*ours), self.by_round(*theirs)
+        above = self.by_round(*ours)
+        below = self.by_round(*theirs) if isinstance(theirs, tuple) else dict.fromkeys(above, theirs)
         return [above[n] / below[n] for n in above if below.get(n)]
 
 
@@ -110,7 +117,8 @@ def _answer(trial: Trial, label: str) -> str:
 
 
 def _target_row(target: Target, found: Sequence[Trial]) -> list[str] | None:
-    labels = {target.ours[0], target.theirs[0]}
+    other = target.theirs[0] if isinstance(target.theirs, tuple) else target.ours[0]
+    labels = {target.ours[0], other}
     trial = next((t for t in reversed(found) if t.scenario == target.scenario and labels <= set(t.labels)), None)
     if trial is None:
         return None
@@ -121,8 +129,8 @@ def _target_row(target: Target, found: Sequence[Trial]) -> list[str] | None:
         result = "not measured"
     else:
         result = "met" if target.is_met(median(ratios)) else "missed"
-        if (theirs := trial.worst(target.theirs[0])).kind != "exact":
-            result += f" ({target.theirs[0]}: {theirs.kind})"
+        if (theirs := trial.worst(other)).kind != "exact":
+            result += f" ({other}: {theirs.kind})"
     return [target.scenario, target.title, _summary(ratios), f"{target.sense} {number(target.bound)}", result]
 
 

@@ -3,7 +3,7 @@
 import os
 import secrets
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -90,10 +90,17 @@ class Rig:
 
     @contextmanager
     def start(
-        self, case: Case, app: str, inputs: Sequence[str], commit_ms: int, action: str = "run"
+        self,
+        case: Case,
+        app: str,
+        inputs: Sequence[str],
+        commit_ms: int,
+        action: str = "run",
+        instance: str = "",
+        more: Mapping[str, object] | None = None,
     ) -> Iterator[Running]:
-        """`action` is the command that thalweg is started with."""
-        state = self.scratch / app
+        """`action` is thalweg's command, `instance` names one of several, and `more` adds BENCH_* variables."""
+        state, log = self.scratch / app / instance, self.logs / f"{app}{instance and '-'}{instance}.log"
         state.mkdir(parents=True, exist_ok=True)
         settings = {
             "JOB": case.job,
@@ -109,6 +116,7 @@ class Rig:
             "CLOSERS": CLOSERS,
             "REGISTRY": self.registry_url,
             "OUTPUT_SCHEMA": schemas.PRICED,
+            **(more or {}),
         }
         # Nothing else is inherited, so that no variable of the caller's tunes an engine or points it elsewhere.
         environment = {f"BENCH_{name}": str(value) for name, value in settings.items()} | {
@@ -123,7 +131,7 @@ class Rig:
             command += ["--schema-registry", self.registry_url] if case.job == "avro" else []
         if self.profiler:
             command = self.profiler(command)
-        with pinned(command, environment, core=self.core, cwd=ROOT, log=self.logs / f"{app}.log") as running:
+        with pinned(command, environment, core=self.core, cwd=ROOT, log=log) as running:
             yield running
             if self.profiler:
                 running.interrupt()

@@ -33,8 +33,14 @@ def take_first_core() -> int:
 
 
 def new_broker() -> LocalKafka:
-    # The clicks' timestamps are old, and the topics of finished runs are large.
-    return LocalKafka({"log.retention.ms": "-1", "log.segment.delete.delay.ms": "0"})
+    return LocalKafka(
+        {
+            "log.retention.ms": "-1",  # The clicks' timestamps are old.
+            "log.segment.delete.delay.ms": "0",  # The topics of finished runs are large.
+            # Kafka's default. With LocalKafka's second, a dead instance's transaction would end too soon.
+            "transaction.abort.timed.out.transaction.cleanup.interval.ms": "10000",
+        }
+    )
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Final, Literal
 
-from benchmarks import backlog, latency, rescale, restore
+from benchmarks import backlog, following, hand_over, latency, rescale, restore
 from benchmarks.clicks import Clicks
 from benchmarks.results import Outcome
 from benchmarks.rig import Case, Rig
@@ -18,6 +18,7 @@ BUDGET_MIB: Final = 128
 FEWEST_RECORDS: Final = 2000
 LARGE_RECORDS: Final = {"20 kB": 20_000, "950 kB": 950_000}
 LARGE_RECORD_JOBS: Final = ("in-order", "join", "collect")
+THOUSANDS_OF_KEYS: Final = {"500k": 500, "5M": 5000}
 
 THOUSANDS_OF_RECORDS: Final = {
     "rekey": {"thalweg": 3000, "kafka-streams": 3000, "flink-heap": 3000, "flink-rocksdb": 3000, "quix": 100},
@@ -63,6 +64,12 @@ def scenarios(scale: float) -> dict[str, list[Cell]]:
         **_latencies([case("filter"), case("filter", "kafka-streams")], size(1000), seconds=max(10 * scale, 1)),
         "restore": _restores(size(5000)),
         "rescale": _rescales(size(5000)),
+        "hand-over": _hand_overs(size),
+        "following": [
+            Cell(
+                "thalweg", Case("thalweg", "users", Clicks(size(1000), partitions=1)), following.beside_running, _no_op
+            )
+        ],
         "memory": _memory(keys=size(10 * BUDGET_MIB * 1.024), skewed=size(500)),
         "large-records": _large_records(scale),
         **_tenfold(size),
@@ -73,7 +80,7 @@ def scenarios(scale: float) -> dict[str, list[Cell]]:
 
 def _latencies(peaks: list[Case], burst: int, seconds: float) -> dict[str, list[Cell]]:
     def cells(measure: Callable[[Rig, Case], Outcome]) -> list[Cell]:
-        return [Cell(peak.engine, replace(peak, clicks=Clicks(burst)), measure, lambda *_: None) for peak in peaks]
+        return [Cell(peak.engine, replace(peak, clicks=Clicks(burst)), measure, _no_op) for peak in peaks]
 
     return {
         "latency": cells(partial(latency.at_rate, rate=2000, seconds=seconds)),
@@ -95,6 +102,19 @@ def _rescales(keys: int) -> list[Cell]:
     flags = ("--instance-id", "only", "--kafka", "session.timeout.ms=6000")
     case = Case("thalweg", "regrouped-repeats", Clicks(keys, users=keys, spread="in-turn"), flags)
     return [Cell("thalweg", case, rescale.measure, rescale.prepare)]
+
+
+def _hand_overs(size: Callable[[float], int]) -> list[Cell]:
+    def cell(engine: str, label: str, keys: int) -> Cell:
+        case = Case(engine, "repeats", Clicks(keys, users=keys, spread="in-turn"))
+        return Cell(f"{engine}, {label}", case, hand_over.pauses, hand_over.prepare)
+
+    engines = "thalweg", "kafka-streams"
+    return [cell(engine, label, size(keys)) for label, keys in THOUSANDS_OF_KEYS.items() for engine in engines]
+
+
+def _no_op(rig: Rig, case: Case) -> None:
+    pass
 
 
 def _memory(keys: int, skewed: int) -> list[Cell]:

@@ -1,7 +1,10 @@
-"""What thalweg is held to. Each target is a ratio of two figures from one run."""
+"""What thalweg is held to. Each target is a ratio of two figures from one run, or of a figure and a limit."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Final, Literal, TypeAlias
+
+from benchmarks.group import SESSION_MS
 
 Figure: TypeAlias = tuple[str, str]
 """A cell's label, and the name of one of its figures."""
@@ -12,7 +15,7 @@ class Target:
     scenario: str
     title: str
     ours: Figure
-    theirs: Figure
+    theirs: Figure | float
     sense: Literal["at least", "at most"]
     bound: float
 
@@ -26,6 +29,14 @@ def _faster(scenario: str, peer: str, times: float) -> Target:
 
 def _lower(scenario: str, title: str, figure: str, ours: str, theirs: str, bound: float) -> Target:
     return Target(scenario, title, (ours, figure), (theirs, figure), "at most", bound)
+
+
+def _pauses(event: str, figure: str, seconds: float) -> Iterator[Target]:
+    for size in ("500k", "5M"):
+        ours, theirs = f"thalweg, {size}", f"kafka-streams, {size}"
+        yield Target("hand-over", f"{event} over {seconds:g} s, {size}", (ours, figure), seconds, "at most", 1)
+        yield _lower("hand-over", f"{event} over kafka-streams, {size}", figure, ours, theirs, 1)
+    yield _lower("hand-over", f"{event}, 5M over 500k", figure, "thalweg, 5M", "thalweg, 500k", 1.5)
 
 
 TARGETS: Final = (
@@ -49,6 +60,13 @@ TARGETS: Final = (
     Target("restore", "disk kept over disk empty", ("thalweg", "kept_s"), ("thalweg", "empty_s"), "at most", 0.1),
     Target("rescale", "time over a restore", ("thalweg", "rescale_s"), ("thalweg", "restore_s"), "at most", 3),
     Target("rescale", "peak memory over budget", ("thalweg", "peak_mib"), ("thalweg", "budget_mib"), "at most", 1),
+    *_pauses("scale-out", "out_s", 2),
+    *_pauses("scale-in", "in_s", 2),
+    *_pauses("rolling restart", "roll_s", 2),
+    *_pauses("kill", "kill_s", SESSION_MS / 1000 + 3),
+    Target(
+        "following", "CPU to follow over to run", ("thalweg", "follow_cpu_us"), ("thalweg", "cpu_us"), "at most", 1 / 3
+    ),
     Target("memory", "speed on disk over in memory", ("on disk", "speed"), ("in memory", "speed"), "at least", 1 / 3),
     Target("memory", "peak memory over budget", ("on disk", "peak_mib"), ("on disk", "budget_mib"), "at most", 1),
     *(

@@ -5,6 +5,7 @@ from xml.etree import ElementTree
 import pytest
 
 from benchmarks import chart, report, runner, timeline
+from benchmarks.hand_over import judge_counts, longest_silence
 from benchmarks.results import Measurement, Outcome, Verdict
 from benchmarks.scenarios import Cell, scenarios
 from benchmarks.targets import TARGETS
@@ -75,7 +76,32 @@ def test_no_ratio_spans_two_runs():
 
 def test_every_target_names_cells_that_exist():
     labels = {name: {cell.label for cell in cells} for name, cells in scenarios(1).items()}
-    assert [t for t in TARGETS if not {t.ours[0], t.theirs[0]} <= labels[t.scenario]] == []
+    named = [(t.scenario, figure[0]) for t in TARGETS for figure in (t.ours, t.theirs) if isinstance(figure, tuple)]
+    assert [(scenario, label) for scenario, label in named if label not in labels[scenario]] == []
+
+
+def test_a_pause_is_held_to_its_limit_in_seconds():
+    outcome = Outcome(Verdict("exact"), {"out_s": 1.0, "in_s": 3.0, "kill_s": 7.2})
+    found = targets([Measurement("hand-over", "thalweg, 5M", 1, 1, outcome)])
+    assert [(ratio, result) for ratio, _, result in found] == [
+        ("0.5", "met"),
+        ("1.5", "missed"),
+        ("", "not measured"),
+        ("0.8", "met"),
+    ]
+
+
+@pytest.mark.parametrize(("span", "longest"), [((0, 3), 2), ((3, 7), 4), ((7, 8), 1), ((8, 20), 12)])
+def test_a_silence_counts_where_it_ends_or_if_it_has_not_ended(span, longest):
+    assert longest_silence([[0, 1, 2, 6, 7, 8, 19], [0, 2, 4, 5, 6, 7, 8]], *span) == longest
+
+
+@pytest.mark.parametrize(
+    ("counts", "kind"),
+    [([2, 3], "exact"), ([3], "exact"), ([2], "lossy"), ([], "lossy"), ([2, 2, 3], "wrong"), ([2, 3, 4], "wrong")],
+)
+def test_a_count_may_be_skipped_but_not_lost_or_repeated(counts, kind):
+    assert judge_counts({"user": 3}, [(b"user", b"%d" % count) for count in counts]).kind == kind
 
 
 def test_the_chart_is_to_scale_and_marks_a_lossy_answer():

@@ -1,15 +1,22 @@
 import com.fasterxml.jackson.databind.ObjectMapper;
 import com.fasterxml.jackson.databind.ObjectReader;
 import com.fasterxml.jackson.databind.ObjectWriter;
+import com.sun.net.httpserver.HttpServer;
 import java.io.IOException;
 import java.io.UncheckedIOException;
+import java.net.InetSocketAddress;
 import java.time.Duration;
+import java.util.Map;
 import java.util.Properties;
 import org.apache.kafka.common.serialization.Serde;
 import org.apache.kafka.common.serialization.Serdes;
+import org.apache.kafka.streams.CloseOptions;
 import org.apache.kafka.streams.KafkaStreams;
 import org.apache.kafka.streams.KeyValue;
+import org.apache.kafka.streams.LagInfo;
 import org.apache.kafka.streams.StreamsBuilder;
+import org.apache.kafka.streams.TaskMetadata;
+import org.apache.kafka.streams.ThreadMetadata;
 import org.apache.kafka.streams.kstream.*;
 
 /** The benchmark's jobs on Kafka Streams. The BENCH_* variables say which job, and where. */
@@ -33,14 +40,47 @@ public class Peer {
     static final ObjectMapper MAPPER = new ObjectMapper();
     static final Serde<String> TEXT = Serdes.String();
     static final Serde<Click> CLICK = json(Click.class);
+    static final boolean IN_GROUP = setting("SESSION_MS") != null;
+    /** The default of acceptable.recovery.lag. */
+    static final long CAUGHT_UP = 10_000;
     static final Duration GRACE = Duration.ofSeconds(10);
     static final TimeWindows MINUTE = TimeWindows.ofSizeAndGrace(Duration.ofMinutes(1), GRACE);
 
-    public static void main(String[] arguments) {
+    public static void main(String[] arguments) throws IOException {
         StreamsBuilder builder = new StreamsBuilder();
         define(setting("JOB"), builder);
         KafkaStreams streams = new KafkaStreams(builder.build(), properties());
         streams.start();
+        if (IN_GROUP) {
+            // By default a closing instance stays in the group, and its tasks wait for its session to end.
+            CloseOptions leave = CloseOptions.groupMembershipOperation(CloseOptions.GroupMembershipOperation.LEAVE_GROUP);
+            Runtime.getRuntime().addShutdownHook(new Thread(() -> streams.close(leave)));
+            HttpServer server = HttpServer.create(new InetSocketAddress("127.0.0.1", Integer.parseInt(setting("PORT"))), 0);
+            server.createContext("/metrics", exchange -> {
+                byte[] body = share(streams).getBytes();
+                exchange.sendResponseHeaders(200, body.length);
+                exchange.getResponseBody().write(body);
+                exchange.close();
+            });
+            server.start();
+        }
+    }
+
+    /** How many tasks run here, and how many standbys have caught up. */
+    static String share(KafkaStreams streams) {
+        int running = 0;
+        int warm = 0;
+        if (streams.state() == KafkaStreams.State.RUNNING) {
+            Map<Integer, LagInfo> lags = streams.allLocalStorePartitionLags().values().stream().findAny().orElse(Map.of());
+            for (ThreadMetadata thread : streams.metadataForLocalThreads()) {
+                running += thread.activeTasks().size();
+                for (TaskMetadata standby : thread.standbyTasks()) {
+                    LagInfo lag = lags.get(standby.taskId().partition());
+                    warm += lag != null && lag.offsetLag() <= CAUGHT_UP ? 1 : 0;
+                }
+            }
+        }
+        return "running " + running + "\nwarm " + warm + "\n";
     }
 
     static void define(String job, StreamsBuilder builder) {
@@ -95,8 +135,16 @@ public class Peer {
         properties.put("statestore.cache.max.bytes", (setting("JOB").equals("repeats") ? 32 : 256) << 20);
         properties.put("producer.batch.size", 256 << 10);
         properties.put("restore.consumer.max.poll.records", 10_000);
-        // A restart then takes its predecessor's place without waiting for the session to time out.
-        properties.put("main.consumer.group.instance.id", "only");
+        if (IN_GROUP) {
+            properties.put("num.standby.replicas", 1);
+            properties.put("main.consumer.session.timeout.ms", setting("SESSION_MS"));
+            properties.put("main.consumer.heartbeat.interval.ms", 500); // as thalweg's
+            properties.put("max.warmup.replicas", setting("PARTITIONS"));
+            properties.put("probing.rebalance.interval.ms", 60_000); // the least allowed
+        } else {
+            // A restart then takes its predecessor's place without waiting for the session to time out.
+            properties.put("main.consumer.group.instance.id", "only");
+        }
         properties.put("enable.metrics.push", false);
         return properties;
     }
