@@ -153,8 +153,9 @@ class Committer(ABC):
             records = Records(list(changes), list(changes.values()), [self._clock.now()] * len(changes))
             self.send([Outgoing(slot.changelogs[store].topic, records, slot.number)], track=True)
 
-    def _send_progress(self, slot: int, progress: Progress) -> None:
-        self.send([Outgoing(self._progress_topic, progress.record(self._clock.now()), slot)], track=True)
+    def _send_progress(self, slot: SlotCheckpoint, progress: Progress) -> None:
+        records = progress.record(self._clock.now(), slot.padding)
+        self.send([Outgoing(self._progress_topic, records, slot.number)], track=True)
 
 
 class ExactlyOnce(Committer):
@@ -169,7 +170,7 @@ class ExactlyOnce(Committer):
         for slot in checkpoint.slots:
             progress[slot.number] = msgspec.structs.replace(slot.progress, lands_at=None, changelog_ends=None)
             self._send_changes(slot)
-            self._send_progress(slot.number, progress[slot.number])
+            self._send_progress(slot, progress[slot.number])
         ends = self._flush()
         # 2. The input offsets, under the checkpoint's generation of the group. This is what fences a zombie.
         self._insist(lambda: writer.send_offsets(checkpoint.offsets, member, checkpoint.generation))
@@ -213,15 +214,16 @@ class WithoutTransactions(Committer):
     def _swap_progress(self, slots: Sequence[SlotCheckpoint], ends: Mapping[Partition, int]) -> dict[int, Committed]:
         sent = {}
         for slot in slots:
-            was, lands_at = slot.last.log_ends, slot.last.log_ends[Partition(self._progress_topic, slot.number)]
+            was = slot.last.log_ends
+            lands_at = was[Partition(self._progress_topic, slot.number)] + slot.padding
             covered = {store: was[changelog] for store, changelog in slot.changelogs.items()}
             covered |= slot.last.progress.changelog_ends or {}
             covered |= {store: ends[slot.changelogs[store]] for store in slot.changes}
             sent[slot.number] = msgspec.structs.replace(slot.progress, lands_at=lands_at, changelog_ends=covered)
-            self._send_progress(slot.number, sent[slot.number])
+            self._send_progress(slot, sent[slot.number])
         ends = {**ends, **self._flush()} if slots else ends
         for slot in slots:
-            _expect(slot, Partition(self._progress_topic, slot.number), 1, ends)
+            _expect(slot, Partition(self._progress_topic, slot.number), slot.padding + 1, ends)
         return {slot.number: slot.last.moved_to(sent[slot.number], ends) for slot in slots}
 
 

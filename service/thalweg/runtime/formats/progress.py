@@ -82,8 +82,14 @@ class Progress(msgspec.Struct, frozen=True, omit_defaults=True):
         """The oldest format that says all this. Release 0.1.0 stops at 2, and so never runs another's slot."""
         return 2 if self.heirs or any("/" in key for key in self.inputs) else 1
 
-    def record(self, now: int) -> Records:
-        return Records([b"progress"], [PROGRESS.encode(self, version=self.version)], [now])
+    def padding_after(self, last: "Progress") -> int:
+        """Returns how many void records must go first, since an older release decodes the whole tail that it reads."""
+        return _TAIL if self.version < last.version else 0
+
+    def record(self, now: int, padding: int = 0) -> Records:
+        padded = [*[Progress(lands_at=-1)] * padding, self]
+        values: list[bytes | None] = [PROGRESS.encode(each, version=each.version) for each in padded]
+        return Records([b"progress"] * len(values), values, [now] * len(values))
 
 
 PROGRESS: Final = Envelope("progress record", 1, Progress, newest=2)

@@ -48,6 +48,10 @@ class Peers:
     def present(self) -> list[Notice]:
         return [notice for id_, notice in sorted(self.notices.items()) if id_ in self._others]
 
+    def attended(self) -> set[int]:
+        """Returns the slots that another member says it owns."""
+        return {slot for notice in self.present() for slot in notice.owned}
+
     def heirs(self, slot: int) -> list[str]:
         return self.lists[slot].heirs if slot in self.lists else []
 
@@ -98,9 +102,8 @@ class Peers:
         """Posts the worker's notice, with its lists and any plan that it has made, if there is news or it is time."""
         if not self._others:
             return
-        # The heir of an owner that has gone may never have heard from it.
-        told = {*self._first_hand, *mine.owned}
-        told.update(slot for slot, (_, heirs) in self.lists.items() if heirs and heirs[0] not in self._others)
+        # An owner that has restarted has forgotten its slots, and an heir may never have heard from one that has gone.
+        told = {*self._first_hand, *mine.owned, *(self.lists.keys() - self.attended())}
         notice = replace(mine, lists={slot: self.lists[slot] for slot in sorted(told)})
         if self._facts:
             notice = replace(notice, plan=self.plan, planned_for=self.planned_for)

@@ -55,6 +55,10 @@ class SlotCheckpoint:
     def has_changed(self) -> bool:
         return bool(self.changes) or self.progress != self.last.progress
 
+    @property
+    def padding(self) -> int:
+        return self.progress.padding_after(self.last.progress)
+
 
 class Slot:
     """Partition `number` of every stage, while this worker runs it: a `Task` for each stage, and their stores.

@@ -225,10 +225,10 @@ class Ownership:
 
     def _neglected(self) -> set[int]:
         """Returns the slots that nobody seems to own. A lost notice can leave each worker expecting another to."""
-        now, attended = self._services.clock.elapsed(), set(self._slots.states)
-        attended.update(*(notice.owned for notice in self.peers.present()))
+        now, attended = self._services.clock.elapsed(), self.peers.attended() | self._slots.states.keys()
         self._unattended = {number: self._unattended.get(number, now) for number in self.group.held - attended}
         due = {number for number, since in self._unattended.items() if now - since >= _LOOK_AFTER}
+        self._unattended |= dict.fromkeys(due, now)
         return due if self.group.is_current else set()
 
     def _follow(self, taken: Collection[int], given: Collection[int]) -> None:
@@ -294,11 +294,11 @@ class Ownership:
     def is_handing_over(self) -> bool:
         return any(slot.heirs[:1] not in ([], [self.me]) for slot in self._slots.running.values())
 
-    def unlist_if_alone(self) -> None:
+    def unlist_if_last(self) -> None:
         """Has the last commit of the last worker remove the lists, so that release 0.1.0 could run the app again."""
-        if self.group.is_current and len(self.group.members) == 1:
-            self.keeps_lists = False
-            self.revise_lists(any_started=True)
+        if len(self._slots.running) == len(self._numbers) and not self.has_successors:
+            for slot in self._slots.running.values():
+                slot.heirs = []
 
     def _wanted_list(self, slot: Slot) -> list[str]:
         group, peers, heirs = self.group, self.peers, slot.committed.progress.heirs
@@ -339,6 +339,8 @@ class Ownership:
             if self._is_claiming(slot):
                 log.info("handed slot %d over to %s", number, heirs[0])
                 metrics.note_hand_over()
+                given.append(number)
+            elif not heirs and number not in self.group.held:
                 given.append(number)
             elif before[:1] not in ([], [self.me]):
                 log.info("took slot %d over from %s, which has left the group", number, before[0])

@@ -453,7 +453,7 @@ class Worker:
             cleanup.callback(self.close_local)
             cleanup.callback(self._end_transaction)
             if commit and self.slots.running and not self.broker.unreachable_for():
-                self.ownership.unlist_if_alone()
+                self.ownership.unlist_if_last()
                 if self.commit(_PATIENCE_AT_STOP):
                     self._deliver_the_rest()
                     self._housekeeping.purge(self.slots.running.values())
