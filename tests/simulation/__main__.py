@@ -26,10 +26,11 @@ def run(asked, seeds):
             print(f"seed {seed}: {traceback.format_exc(limit=None if asked.count == 1 else -2)}", flush=True)
             continue
         totals.update(records=len(world.scenario.sent), lost=verdict.lost, repeated=verdict.repeated)
-        for each in world.metrics:
-            totals.update({"hand-overs": each.hand_overs, "takeovers": each.takeovers})
+        totals.update(world.moves())
         for (kind, _, _), times in world.faults.items():
             totals[kind] += times
+        for (_, phase, *_), times in world.struck.items():
+            totals[f"faults in {phase or 'other work'}"] += times
         if verdict.wrong:
             totals["failed"] += 1
             print(f"seed {seed}, {world.layout.plan.app}: {verdict.wrong}", flush=True)

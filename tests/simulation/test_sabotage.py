@@ -1,4 +1,4 @@
-"""The tests can fail: each rule of the commit is broken in turn, in a story that holds while it is kept."""
+"""The tests can fail: each rule is broken in turn, in a story that holds while it is kept."""
 
 from contextlib import suppress
 from contextvars import ContextVar
@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 
 from tests.simulation.calls import Calls
+from tests.simulation.changes_of_owner import STORIES
 from tests.simulation.world import SESSION, World
 from thalweg.broker.interface import Records
 from thalweg.broker.memory.broker import MemoryConnection
@@ -15,17 +16,6 @@ from thalweg.runtime import staging
 from thalweg.runtime.commit.committers import ExactlyOnce
 from thalweg.runtime.slot.slot import Slot
 from thalweg.runtime.worker.ownership import Ownership
-
-
-def at(world, host, call, moment, action):
-    """Runs `action` once, inside the host's next such call."""
-
-    def hook(*event):
-        if event == (host, call, moment):
-            world.hook = lambda *_: None
-            action()
-
-    world.hook = hook
 
 
 def started():
@@ -47,7 +37,7 @@ def a_zombie_fires_a_timer():
     world, first, second = started()
     world.send(3)
     world.run_calmly(1)
-    at(world, first, "writer.begin", "before", lambda: replace_while_frozen(world, first, second))
+    world.at(first, "writer.begin", "before", lambda: replace_while_frozen(world, first, second))
     world.run_calmly(3)
     return world
 
@@ -63,7 +53,7 @@ def a_zombie_wakes_and_rejoins():
 def a_crash_comes_before_the_commit():
     world, first, _ = started()
     world.send(3)
-    at(world, first, "writer.send_offsets", "before", first.connection.kill)
+    world.at(first, "writer.send_offsets", "before", first.connection.kill)
     world.run_calmly(1)
     world.hosts[:] = [first]  # so that it is this disk that is used again
     return world
@@ -72,7 +62,7 @@ def a_crash_comes_before_the_commit():
 def a_zombie_commits_after_its_eviction():
     world, first, second = started()
     world.send(3)
-    at(world, first, "writer.send_offsets", "after", lambda: replace_while_frozen(world, first, second))
+    world.at(first, "writer.send_offsets", "after", lambda: replace_while_frozen(world, first, second))
     world.run_calmly(3)
     return world
 
@@ -163,6 +153,7 @@ def holds(story):
         (a_crash_comes_before_the_commit, the_disk_goes_first),
         (a_stranger_leaves_a_transaction_open_in_a_changelog, restores_stop_at_the_stable_offset),
         (a_crash_comes_while_calls_wait, a_waiting_batch_holds_nothing_back),
+        *STORIES,
     ],
     ids=lambda function: function.__name__,
 )

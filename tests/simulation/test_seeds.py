@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from tests.simulation.apps import SCENARIOS
-from tests.simulation.world import simulate
+from tests.simulation.world import COMMIT_STEPS, simulate
 
 GUARANTEES = ["exactly-once", "at-least-once", "at-most-once"]
 
@@ -63,3 +63,25 @@ def test_at_least_once_repeats_but_loses_nothing():
 def test_at_most_once_loses_but_repeats_nothing():
     lost, repeated, _ = run(range(80), "at-most-once")
     assert repeated == 0 < lost
+
+
+@pytest.mark.slow
+def test_slots_change_hands_with_a_fault_at_every_step_of_that():
+    struck, moves = Counter(), Counter()
+    for seed in range(150):
+        verdict, world = simulate(seed, churn=True)
+        assert verdict == (0, 0, []), f"seed {seed}, with --churn"
+        struck += world.struck
+        moves += world.moves()
+    assert moves["hand-overs"] > 100 < moves["takeovers"]
+    for phase in ("claim", "hand-over", "following", "looking"):
+        assert {kind for kind, during, *_ in struck if during == phase} == {"crash", "zombie", "no reply", "late reply"}
+    for phase in ("claim", "hand-over"):
+        assert {call for _, during, call, _ in struck if during == phase} == COMMIT_STEPS - {"member.commit"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("guarantee", GUARANTEES[1:])
+def test_slots_change_hands_without_transactions(guarantee):
+    for seed in range(40):
+        assert not simulate(seed, guarantee, churn=True)[0].wrong, f"seed {seed}, with --churn"

@@ -4,11 +4,13 @@ import random
 from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
+from itertools import pairwise
 
 from tests.simulation.apps import SCENARIOS, Books, Ledgers
 from tests.support.audit import audit_caches
 from thalweg.broker.errors import UnavailableError
-from thalweg.broker.interface import NewTopic, Records
+from thalweg.broker.interface import NewTopic, Partition, Records
 from thalweg.broker.memory import Killed, MemoryBroker
 from thalweg.core.clock import ManualClock
 from thalweg.dsl.topic import spec_of
@@ -28,8 +30,6 @@ HAS_A_REPLY = {
     *("broker.committed", "broker.end_offsets", "broker.start_offsets", "broker.topics", "broker.purge"),
     "broker.stable_members",
 }
-
-
 OWNERSHIP_STEPS = {"broker.stable_members", "broker.fence"}
 
 
@@ -61,6 +61,7 @@ class Host:
         post = self._as("notice", board.post)
         board.post = lambda notice: world.loses_notice() or post(notice)
         self.worker.standbys.advance = self._as("following", self.worker.standbys.advance)
+        self.worker._committer.commit = partial(world.note_commit, self.worker._committer.commit)
         self.connection.set_hook(lambda call, moment: world.hook(self, call, moment))
 
     def phase(self, call):
@@ -133,6 +134,7 @@ class World:
         self.struck = Counter()
         """The faults by the phase of ownership in which they came."""
         self.metrics = []
+        self._commits = []
         self.loses_notice = lambda: False
         self.hook = lambda host, call, moment: None
         self.call_polls = lambda: rng.choice([0, 0, 1, 1, 2, 5, 12])
@@ -144,6 +146,37 @@ class World:
     def send(self, count=1):
         for _ in range(count):
             self._write(*self.scenario.next_record())
+
+    def at(self, host, call, moment, action):
+        """Runs `action` once, inside the host's next such call."""
+
+        def hook(*event):
+            if event == (host, call, moment):
+                self.hook = lambda *_: None
+                action()
+
+        self.hook = hook
+
+    def note_commit(self, commit, checkpoint, member):
+        """Makes a commit, and notes from where to where it took each slot's progress partition."""
+        committed = commit(checkpoint, member)
+        for slot in checkpoint.slots:
+            log = Partition(self.layout.names.progress, slot.number)
+            self._commits.append((slot.number, committed[slot.number].log_ends[log], slot.last.log_ends[log]))
+        return committed
+
+    def moves(self):
+        return sum((Counter({"hand-overs": m.hand_overs, "takeovers": m.takeovers}) for m in self.metrics), Counter())
+
+    def verdict(self):
+        """The oracle's. Two owners of a slot are a fault too, even if no record happened to pass meanwhile."""
+        verdict = self.scenario.judge(self.settings.guarantee, self.outputs())
+        forks = [
+            f"slot {slot} had two owners: a commit from offset {start} overlooked one that ended at {end}"
+            for (slot, end, _), (same, _, start) in pairwise(sorted(self._commits))
+            if slot == same and start < end
+        ]
+        return verdict._replace(wrong=verdict.wrong + forks)
 
     def run_with_faults(self, steps=120):
         self.hook, self._steps_left = self._maybe_fail, steps
@@ -194,7 +227,7 @@ class World:
             drained = drained or drain.advance()
             if drained and not any(slot.next_processing_time() for slot in last.worker.slots.running.values()):
                 last.stop()
-                return self.scenario.judge(self.settings.guarantee, self.outputs())
+                return self.verdict()
         raise AssertionError(f"no end in sight: {last.worker.health.problems}")
 
     def _settle(self):
@@ -208,12 +241,11 @@ class World:
         for _ in range(100):
             self.run_calmly(0.5)
             if self._has_settled():
-                return self.scenario.judge(self.settings.guarantee, self.outputs())
-        if (verdict := self.scenario.judge(self.settings.guarantee, self.outputs())).repeated and verdict.wrong:
+                return self.verdict()
+        if (verdict := self.verdict()).wrong:
             return verdict
-        raise AssertionError(
-            f"no end in sight: {[host.worker.ownership.roster() for host in self.hosts if host.worker]}"
-        )
+        rosters = [host.worker.ownership.roster() for host in self.hosts if host.worker]
+        raise AssertionError(f"no end in sight: {rosters}")
 
     def _has_settled(self):
         workers = [host.worker for host in self.hosts if host.worker]
