@@ -56,8 +56,8 @@ def killed_at(hook, command, *arguments, **options):
     return False
 
 
-def sizing_of(rig, app="app"):
-    return recorded_sizing(read_manifest(rig.broker, app), app)
+def sizing_of(broker, app="app"):
+    return recorded_sizing(read_manifest(broker, app), app)
 
 
 def everything_in(rig):

@@ -6,15 +6,31 @@ it may alter. It has `keeps` and `moved`, which say what becomes of the records 
 
 import random
 from collections import Counter, defaultdict
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from inspect import isabstract
+from math import lcm
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 
+from tests.scaling.links import SIDE_BRANCHES
+from tests.scaling.moving import sizing_of
 from tests.support import harness
-from tests.windows.test_chains import LATE, LINKS, OUT, Chain, windowing
+from tests.windows import test_chains
+from tests.windows.test_chains import LATE, OUT, Chain, windowing
 from thalweg.broker.partitioner import partition_for
+from thalweg.core.errors import RefusedError
 from thalweg.dsl import Topic, Topology
 from thalweg.dsl.topology import plan_of
+from thalweg.operators.operator import OperatorSpec
+from thalweg.runtime.deployment.reset import forget
+from thalweg.runtime.deployment.startup import users_topics
+from thalweg.runtime.scaling import rescale, snapshot
+from thalweg.runtime.scaling.filling import widths_for
+from thalweg.runtime.scaling.image import Mover
+from thalweg.state.memory import MemoryDisks
 from thalweg.testing import Driver
 
 TOTALS = Topic("totals", key=str, value=int)
@@ -78,7 +94,73 @@ class Growth(Change):
             driver.add_partitions(Topic(name, key=str, value=int), to=count)
 
 
-CHANGES = [Growth]
+class Rescale(Change):
+    """The app is killed and given other slots: more, fewer, or more than its inputs have partitions."""
+
+    def __init__(self, rng, plan, counts):
+        super().__init__(rng, plan, counts)
+        widest = max(counts.values())
+        self.slots = rng.choice([widest, widest, 2 * widest, rng.randint(1, widest), rng.randint(1, 7)])
+
+    def apply(self, driver):
+        driver._crash()
+        self.move(driver, self.slots)
+
+    def move(self, driver, slots):
+        command, old = self.command(driver), sizing_of(driver._broker)
+        disks = self.rng.choice([driver._disks, MemoryDisks()])
+        with self.unless_slots_cannot_merge(command, old, slots):
+            rescale.rescale(command, rescale.propose(command, slots), nullcontext(disks))
+            assert sizing_of(driver._broker).slots == slots
+
+    def command(self, driver):
+        connection = driver._broker.connect(f"command-{self.rng.random()}")
+        settings = replace(driver._settings, instance_id=None)
+        return Mover(connection, self.plan, settings, driver._clock, driver._registry, tuning=driver._tuning())
+
+    @contextmanager
+    def unless_slots_cannot_merge(self, command, old, slots):
+        """Only a merge may be refused. The run then goes on, and so shows that the refusal did no harm."""
+        try:
+            yield
+        except RefusedError as error:
+            new = widths_for(self.plan, users_topics(command.broker, self.plan), slots)
+            if "Choose a number of slots" not in str(error) or not any(new[at] % old.widths[at] for at in new):
+                raise
+
+
+class GrowthAndRescale(Growth):
+    """Every input grows, and its new partitions get slots, so that state which is keyed by the source is split."""
+
+    def __init__(self, rng, plan, counts):
+        super().__init__(rng, plan, counts)
+        self.counts = dict.fromkeys(counts, lcm(*counts.values()))
+        counts.update(self.counts)
+        self.rescale = Rescale(rng, plan, counts)
+
+    def apply(self, driver):
+        super().apply(driver)
+        driver._crash()
+        self.rescale.move(driver, max(self.counts.values()))
+
+
+class Snapshot(Rescale):
+    """The app is saved, reset and loaded, into the same slots or into others."""
+
+    def move(self, driver, slots):
+        command, old = self.command(driver), sizing_of(driver._broker)
+        with TemporaryDirectory() as folder:
+            snapshot.save(command, Path(folder), nullcontext(self.rng.choice([driver._disks, MemoryDisks()])))
+            forget(command.broker, self.plan, command.clock)
+            if self.rng.random() < 0.7:
+                with self.unless_slots_cannot_merge(command, old, slots):
+                    assert snapshot.load(command, Path(folder), slots).slots == slots
+                    return
+            assert snapshot.load(command, Path(folder)).slots == old.slots
+
+
+CHANGES = [Growth, Rescale, GrowthAndRescale, Snapshot]
+LINKS = [*test_chains.LINKS, *SIDE_BRANCHES]
 
 
 def random_chain(rng, links):
@@ -143,6 +225,16 @@ def test_a_random_chain_with_random_changes(seed):
 
 
 @pytest.mark.parametrize("link", dict.fromkeys(LINKS))
-@pytest.mark.parametrize("kind", CHANGES)
-def test_each_link_with_each_change(link, kind):
-    check(random.Random(f"{link.__name__} {kind.__name__}"), [link], [kind])
+@pytest.mark.parametrize("kinds", [[Growth], [GrowthAndRescale, Snapshot]], ids=["grown", "moved"])
+def test_each_link_with_each_change(link, kinds):
+    check(random.Random(f"{link.__name__} {kinds[0].__name__}"), [link], kinds)
+
+
+def test_every_operator_with_state_is_in_some_link():
+    def kinds_of(base):
+        return {each for child in base.__subclasses__() for each in (child, *kinds_of(child))}
+
+    chains = (random_chain(random.Random(seed), [link]) for link in LINKS for seed in range(8))
+    drawn = {type(step.spec) for chain in chains for step in plan_of(chain.app).steps}
+    ours = {kind for kind in kinds_of(OperatorSpec) if kind.__module__.startswith("thalweg.") and not isabstract(kind)}
+    assert {kind.__name__ for kind in ours - drawn if kind.sections is not OperatorSpec.sections} == set()

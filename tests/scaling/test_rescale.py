@@ -7,6 +7,7 @@ import pytest
 
 from tests.runtime.rig import IN, OUT, summing
 from tests.scaling.moving import KeyedRig, at_change, everything_in, killed_at, mover, rescaled, sizing_of
+from tests.steps.test_following import Chain, reading, writing
 from tests.stored import snapshots
 from tests.stored.test_fixtures import every_fixture, uninterrupted
 from thalweg.broker.interface import Partition, Records
@@ -15,8 +16,10 @@ from thalweg.core.errors import RefusedError, ThalwegError
 from thalweg.dsl import Topology, Tumbling, seconds
 from thalweg.operators.operator import Section
 from thalweg.operators.storage.codecs import INTEGER
+from thalweg.runtime.deployment.requests import AlreadyServedError, Request, serving
 from thalweg.runtime.deployment.reset import forget
 from thalweg.runtime.deployment.startup import prepare
+from thalweg.runtime.deployment.stored_steps import read_progress
 from thalweg.runtime.deployment.topics import TopicNames
 from thalweg.runtime.scaling import capture
 from thalweg.runtime.scaling.lock import SupersededError
@@ -48,7 +51,7 @@ def internal(rig):
 
 
 def topics_of(rig):
-    return {"app.manifest", *TopicNames("app", sizing_of(rig).topic_set).of(mover(rig).plan)}
+    return {"app.manifest", *TopicNames("app", sizing_of(rig.broker).topic_set).of(mover(rig).plan)}
 
 
 @pytest.mark.parametrize("guarantee", ["exactly-once", "at-least-once"])
@@ -69,11 +72,11 @@ def test_state_keyed_by_the_source_follows_its_grown_input_and_comes_back():
     rig.round()  # Placed by the old count, and unread.
     rig.broker.add_partitions("in", 4)
     rescaled(rig, 4)
-    assert sizing_of(rig).widths == {"topic in": 4}
+    assert sizing_of(rig.broker).widths == {"topic in": 4}
     rig.round()
     rig.catch_up()
     rescaled(rig, 3)
-    assert sizing_of(rig).widths == {"topic in": 2}
+    assert sizing_of(rig.broker).widths == {"topic in": 2}
     rig.round()
     rig.assert_each_round_counted_once(4)
 
@@ -124,7 +127,7 @@ def test_a_kill_at_any_request_loses_nothing_and_no_instance_starts_on_half_a_re
             assert "run `thalweg rescale APP --slots 2 --yes`" in str(error)
             refusals += 1
         rescaled(rig, then)
-        assert (sizing_of(rig).slots, internal(rig)) == (then, topics_of(rig))
+        assert (sizing_of(rig.broker).slots, internal(rig)) == (then, topics_of(rig))
         rig.round()
         rig.assert_each_round_counted_once(2)
     assert refusals > 5
@@ -153,7 +156,7 @@ def test_a_rescale_that_was_thought_dead_gives_way_to_the_next():
     rig = after_a_round()
     with pytest.raises(ThalwegError):
         rescaled(rig, 4, hook=once_the_new_topics_exist(rig, lambda: rescaled(rig, 3)))
-    assert (sizing_of(rig).slots, internal(rig)) == (3, topics_of(rig))
+    assert (sizing_of(rig.broker).slots, internal(rig)) == (3, topics_of(rig))
     rig.round()
     rig.assert_each_round_counted_once(2)
 
@@ -185,7 +188,7 @@ def test_an_instance_that_got_past_its_checks_before_the_rescale_makes_it_give_u
 
     with pytest.raises(RefusedError, match="an instance of 'app' ran while"):
         rescaled(rig, 4, hook=once_the_new_topics_exist(rig, run_late))
-    assert (sizing_of(rig).slots, internal(rig)) == (2, topics_of(rig))
+    assert (sizing_of(rig.broker).slots, internal(rig)) == (2, topics_of(rig))
     rig.assert_each_round_counted_once(2)
 
 
@@ -245,7 +248,7 @@ def test_a_misplaced_key_that_only_the_full_read_finds_undoes_the_rescale(monkey
     assert propose(mover(rig), 4).moves_state
     with pytest.raises(RefusedError, match="holds the key b'stray' in slot"):
         rescaled(rig, 4)
-    assert (sizing_of(rig).slots, internal(rig)) == (2, topics_of(rig))
+    assert (sizing_of(rig.broker).slots, internal(rig)) == (2, topics_of(rig))
     rig.round()
     rig.catch_up()
     assert rig.totals() == dict.fromkeys(rig.KEYS, 2) | {"stray": 1}
@@ -308,3 +311,75 @@ def test_entries_of_a_section_that_the_step_does_not_declare_are_refused():
 def test_a_section_cannot_be_declared_without_an_owner(owner):
     with pytest.raises(TypeError, match="needs an owner"):
         Section(0, INTEGER, owner)
+
+
+def test_an_input_whose_state_was_split_may_grow_again():
+    rig = after_a_round(summing(), partitions=1)
+    rig.broker.add_partitions("in", 4)
+    rescaled(rig, 4)
+    rig.broker.add_partitions("in", 8)
+    rig.round()
+    rig.assert_each_round_counted_once(2)
+
+
+def test_heirs_and_notices_are_left_behind_and_the_new_slots_are_shared_out_afresh():
+    rig = KeyedRig(regrouping(), 2, standbys=1)
+    pair = [rig.start(name=name) for name in "ab"]
+    rig.round()
+    rig.run(8)
+    for worker in pair:
+        worker.broker.kill()
+        worker.close_local()
+    assert all(each.heirs for each in read_progress(rig.broker, TopicNames("app"), 2).values())
+    assert rig.broker.written("app.slots")
+    rescaled(rig, 4)
+    names = TopicNames("app", 1)
+    assert not any(each.heirs for each in read_progress(rig.broker, names, 4).values())
+    assert (internal(rig), rig.broker.written(names.slots)) == (topics_of(rig), [])
+    rig.workers = []
+    pair = [rig.start(name=name) for name in "bc"]
+    rig.round()
+    rig.run(15)
+    assert [len(worker.slots.running) for worker in pair] == [2, 2]
+    assert sorted(rig.written()) == sorted((key, total) for key in rig.KEYS for total in (1, 2))
+
+
+def test_a_writer_and_the_app_that_follows_its_watermarks_are_rescaled_with_windows_open():
+    def shuffled(stream):
+        return stream.group_by(lambda number: str(number % 5), key=str, name="by-rest")
+
+    rig, apps = Chain(between=2), [writing(shuffled), reading()]
+
+    def send_and_catch_up(time):
+        for number in range(10):
+            rig.send("any", number, partition=number % 2, time=rig.now + time)
+        workers = [rig.start(app=app, name=app.name) for app in apps]
+        rig.run(4)
+        for worker in workers:
+            rig.stop(worker)
+
+    send_and_catch_up(1)
+    rescaled(rig, 5, app=apps[0])
+    send_and_catch_up(2)
+    rig.broker.add_partitions("mid", 4)
+    rescaled(rig, 4, app=apps[1])
+    send_and_catch_up(3)
+    assert rig.written() == []
+    send_and_catch_up(11)
+    assert (sorted(rig.written()), rig.written("late")) == ([(str(n), 3 * (2 * n + 5)) for n in range(5)], [])
+
+
+def test_a_request_that_was_cut_short_stays_open_although_the_rescale_has_read_input():
+    rig, request = after_a_round(summing()), Request("rescale --slots 4", "today")
+    rig.broker.add_partitions("in", 4)
+    rig.round()
+
+    def serve(hook=None):
+        with serving(rig.broker, mover(rig).plan, request, rig.settings, rig.clock):
+            rescaled(rig, 4, hook=hook)
+
+    assert killed_at(lambda connection, _: "app.progress-1" in internal(rig) and connection.kill(), serve)
+    serve()
+    with pytest.raises(AlreadyServedError):
+        serve()
+    rig.assert_each_round_counted_once(2)

@@ -59,7 +59,7 @@ def assert_refused(rig, folder, words, **options):
 def test_a_snapshot_loads_under_any_name_and_slot_count(rig, folder, name, slots):
     rig.app = regrouping(name)
     assert loaded(rig, folder, slots).entries == len(rig.KEYS)
-    assert sizing_of(rig, name).slots == (slots or 2)
+    assert sizing_of(rig.broker, name).slots == (slots or 2)
     rig.round()
     rig.assert_each_round_counted_once(2)
 
@@ -263,3 +263,12 @@ def test_partitions_that_were_added_after_the_save_get_slots_and_are_read_from_t
     rig.round()
     loaded(rig, folder, 4)
     rig.assert_each_round_counted_once(2)
+
+
+@pytest.mark.parametrize("from_start", [False, True], ids=["at its own offsets", "at others"])
+def test_one_slot_reads_a_key_before_and_after_a_growth_that_the_snapshot_has_yet_to_pass(rig, folder, from_start):
+    rig.round()
+    rig.broker.add_partitions("in", 4)
+    rig.round()
+    loaded(rig, folder, 8, {Partition("in", number): 0 for number in range(4)} if from_start else None)
+    assert sizing_of(rig.broker).widths == {"topic in": 2, "step by-key": 8}

@@ -75,6 +75,8 @@ def review_growth(broker: Broker, layout: Layout, trusted: Collection[str]) -> d
             )
         if source.topic in trusted:
             continue
+        if source.topic in layout.split:
+            continue  # Its older records fit a count below its width, and its placement rule checks each new one.
         starts = broker.start_offsets(partitions)
         if source.start == "latest":
             saved = {**broker.end_offsets(partitions, stable=True), **saved}

@@ -23,13 +23,17 @@ from thalweg.state.stores import changelog_key
 def widths_for(
     plan: Plan, topics: Mapping[str, TopicInfo], slots: int, former_counts: Mapping[Step, int] | None = None
 ) -> dict[str, int]:
-    """Returns how many of so many slots can read each input. See `size_plan` for `former_counts`."""
+    """Returns how many of so many slots can read each input.
+
+    A source's width divides its partition count, and any in `former_counts`, so that growth keeps a key in its slot.
+    """
     widths = {}
     for step, group in partitioned_alike(plan).items():
         counts = [topics[plan.sources[member].topic].partitions for member in group if member in plan.sources]
-        if counts and keyed_steps(plan, step):
+        counts += [count for source, count in (former_counts or {}).items() if source in group]
+        if counts:
             widths[input_name(step)] = max(each for each in range(1, slots + 1) if gcd(*counts) % each == 0)
-    return size_plan(plan, topics, Sizing(slots, widths), former_counts).widths
+    return size_plan(plan, topics, Sizing(slots, widths)).widths
 
 
 def free_set(mover: Mover, lowest: int) -> int:
