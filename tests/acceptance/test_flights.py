@@ -2,7 +2,9 @@
 
 import csv
 import json
+import os
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -14,8 +16,9 @@ from functools import cache
 from zoneinfo import ZoneInfo
 
 import pytest
+from confluent_kafka.admin import AdminClient, NewPartitions
 
-from tests.support.commands import Commands
+from tests.support.commands import SHORT_TIME_OUTS, Commands
 from tests.support.shop import counts_of
 from thalweg.broker.interface import Records
 from thalweg.broker.partitioner import partition_for
@@ -52,11 +55,17 @@ def flights():
 
 @pytest.fixture(scope="module")
 def batch(flights):
+    return computed(flights)
+
+
+def computed(flights, grows_at=None):
     """The counts and the late flights. One is late if its own partition had already moved past its hour."""
-    partition = cache(lambda aircraft: partition_for(aircraft.encode(), 4))
-    highest, counts, late = Counter(), Counter(), []
-    for flight in flights:
-        number, hour = partition(flight["aircraft"]), flight["scheduled"] // HOUR * HOUR
+    partition = cache(lambda aircraft, partitions: partition_for(aircraft.encode(), partitions))
+    highest, counts, late, partitions = Counter(), Counter(), [], 4
+    for index, flight in enumerate(flights):
+        if index == grows_at:
+            highest, partitions = {number: highest[number % 4] for number in range(8)}, 8
+        number, hour = partition(flight["aircraft"], partitions), flight["scheduled"] // HOUR * HOUR
         if highest[number] - 30 * MINUTE >= hour + HOUR:
             late.append(flight)
         else:
@@ -122,6 +131,51 @@ def test_three_instances_with_a_kill_on_the_oldest_kafka(tmp_path, flights, batc
         assert kafka.version == f"Apache Kafka {OLDEST_KAFKA}"
         thalweg("topics", APP, "--create", "--partitions", 4)
         run_three_instances(thalweg, flights, batch, kill=True)
+
+
+KILLED_BEFORE_IT_VERIFIES = """
+import os, signal
+from thalweg.cli.main import main
+from thalweg.runtime.scaling.changelogs import NewChangelogs
+
+NewChangelogs.verify = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+main()
+"""
+
+
+def test_growth_to_eight_partitions_and_then_a_rescale_that_is_killed(thalweg, fresh, flights):
+    """To have an earlier release write the first state, set THALWEG_TEST_RELEASE to its `thalweg` program."""
+
+    def feed(part):
+        produce(thalweg, "flights", part)
+        thalweg.wait_until("the flights to be read", lambda: thalweg.caught_up("flights", "flights"))
+
+    ours, release = thalweg.program, os.environ.get("THALWEG_TEST_RELEASE")
+    thalweg.program = [release] if release else ours
+    instance, thalweg.program = thalweg.instance(APP, "a"), ours
+    feed(flights[:100_000])
+    if release:
+        instance.stop()
+        instance = thalweg.instance(APP, "a")
+        thalweg.wait_until("it to take over", lambda: thalweg.shares("flights") == [4])
+    admin = AdminClient({"bootstrap.servers": thalweg.address})
+    admin.create_partitions([NewPartitions("flights", 8)])["flights"].result()
+    thalweg.wait_until("the new partitions", lambda: len(thalweg.partitions("flights")) == 8)
+    feed(flights[100_000:200_000])
+    produce(thalweg, "flights", flights[200_000:220_000])
+    instance.kill()
+
+    rescale = "rescale", APP, "--slots", 8, "--yes", *SHORT_TIME_OUTS
+    thalweg.program = [sys.executable, "-c", KILLED_BEFORE_IT_VERIFIES]
+    thalweg(*rescale, expect=-signal.SIGKILL)
+    thalweg.program = ours
+    assert "is under way, or was cut short" in thalweg("run", APP, "--state-dir", "a", expect=2).log
+    assert "'flights' now has 8 slots" in thalweg(*rescale).output
+
+    instances = [thalweg.instance(APP, name) for name in "ab"]
+    thalweg.wait_until("both to have work", lambda: thalweg.shares("flights") == [4, 4])
+    produce(thalweg, "flights", flights[220_000:])
+    finish_and_compare(thalweg, instances, computed(flights, grows_at=100_000))
 
 
 WEATHER_APP = """
