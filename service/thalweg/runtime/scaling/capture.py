@@ -22,7 +22,7 @@ from thalweg.runtime.formats.topic_io import LogReader, Offsets, read_range
 from thalweg.runtime.memory import MemoryBudget
 from thalweg.runtime.restore.local_copy import Copier
 from thalweg.runtime.scaling.compatibility import refuse_other_code
-from thalweg.runtime.scaling.image import Image, Mover, Page
+from thalweg.runtime.scaling.image import Image, Mover, SectionPage
 from thalweg.runtime.worker.clean_stop import stop_cleanly
 from thalweg.state.disk import Disks
 from thalweg.state.open_disks import OpenDisks
@@ -71,10 +71,10 @@ def glimpse(mover: Mover, layout: Layout, manifest: Manifest) -> Image:
         if room < 0:
             break
 
-    def pages(slot: int) -> Iterator[Page]:
+    def pages(slot: int) -> Iterator[SectionPage]:
         for (number, store, section), entries in sections.items():
             if number == slot and (live := {key: value for key, value in entries.items() if value is not None}):
-                yield Page(store, section, list(live), list(live.values()))
+                yield SectionPage(store, section, list(live), list(live.values()))
 
     progress = list(read_progress(broker, layout.names, layout.slots, stable=True).values())
     size = sum(ends[log] - starts[log] for log in stores)
@@ -108,12 +108,12 @@ def captured(mover: Mover, layout: Layout, manifest: Manifest, disks: Disks) -> 
         if broker.end_offsets(cut) != cut or _has_rows_on_their_way(mover, layout, progress):
             raise started_meanwhile(plan.app)
 
-        def pages(slot: int) -> Iterator[Page]:
+        def pages(slot: int) -> Iterator[SectionPage]:
             stores = copies[slot].stores
             for store in layout.changelogs(slot):
                 for section in stores.sections(store):
                     for page in stores.pages(store, section, _PAGE_ENTRIES):
-                        yield Page(store, section, *map(list, zip(*page, strict=True)))
+                        yield SectionPage(store, section, *map(list, zip(*page, strict=True)))
 
         yield Image(plan.app, manifest, layout.sizing, progress, pages, size()), cut
     finally:

@@ -17,7 +17,7 @@ from thalweg.operators.owners import Routing, SlotWide, UnmovableError
 from thalweg.operators.plan import Step
 from thalweg.runtime.deployment.growth import REGROUP
 from thalweg.runtime.deployment.topics import Layout
-from thalweg.runtime.scaling.image import Image, Page
+from thalweg.runtime.scaling.image import Image, SectionPage
 
 _PAGES_TRIED: Final = 8
 
@@ -75,7 +75,7 @@ class Dealer:
         self._own: defaultdict[tuple[str, int, bytes], dict[int, bytes]] = defaultdict(dict)
         """The entries that belong to no key, each by its old slot."""
 
-    def deal(self, slot: int, page: Page) -> Iterator[tuple[int, Page]]:
+    def deal(self, slot: int, page: SectionPage) -> Iterator[tuple[int, SectionPage]]:
         """Yields the new slots of an old slot's page, each with its part."""
         if page.store not in self._plan.stores:
             return  # The user has accepted that this code drops it.
@@ -96,9 +96,9 @@ class Dealer:
             rows[number].append(row)
         for number, taken in rows.items():
             keys, values = (list(map(column.__getitem__, taken)) for column in (dealt.keys, dealt.values))
-            yield number, Page(page.store, page.section, keys, values)
+            yield number, SectionPage(page.store, page.section, keys, values)
 
-    def slot_wide(self) -> Iterator[tuple[int, Page]]:
+    def slot_wide(self) -> Iterator[tuple[int, SectionPage]]:
         """Yields each new slot's own entries, which are merged from those of its parents."""
         for (store, number, key), values in self._own.items():
             section, resize = self._sections[store, number], self._resizes[self._plan.stores[store][0]]
@@ -108,7 +108,7 @@ class Dealer:
                 if held := [values[parent] for parent in parents if parent in values]:
                     with self._explaining(store):
                         merged = section.codec.encode(merge(list(map(section.codec.decode, held)), len(parents)))
-                    yield slot, Page(store, number, [key], [merged])
+                    yield slot, SectionPage(store, number, [key], [merged])
 
     def try_first_pages(self) -> None:
         """Raises what the first pages of each slot show, such as the wrong partitioner, at little cost."""
@@ -116,7 +116,7 @@ class Dealer:
             for page in islice(self._image.pages(slot), _PAGES_TRIED):
                 list(self.deal(slot, page))
 
-    def _section(self, step: Step, page: Page) -> Section[Any]:
+    def _section(self, step: Step, page: SectionPage) -> Section[Any]:
         if (section := self._sections.get((page.store, page.section))) is None or not step.keyed:
             raise RefusedError(
                 f"the store {page.store!r} has entries in section {page.section}, and {step.label} does not say how "

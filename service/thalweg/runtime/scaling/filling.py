@@ -16,7 +16,7 @@ from thalweg.runtime.formats.progress import Progress
 from thalweg.runtime.formats.topic_io import append
 from thalweg.runtime.scaling.changelogs import NewChangelogs
 from thalweg.runtime.scaling.dealing import Dealer
-from thalweg.runtime.scaling.image import Image, Mover, Page
+from thalweg.runtime.scaling.image import Image, Mover, SectionPage
 from thalweg.state.stores import changelog_key
 
 
@@ -76,7 +76,7 @@ def fill(mover: Mover, image: Image, target: Layout, progress: Sequence[Progress
     dealer = Dealer(image, target, mover.registry)
     with closing(NewChangelogs(broker, logs, mover.clock, mover.settings.memory)) as changelogs:
 
-        def send(dealt: Iterator[tuple[int, Page]]) -> None:
+        def send(dealt: Iterator[tuple[int, SectionPage]]) -> None:
             for slot, page in dealt:
                 keys = list(map(changelog_key(page.section, b"").__add__, page.keys))
                 changelogs.send(Partition(names.changelog(page.store), slot), keys, page.values)

@@ -19,7 +19,7 @@ Meter: TypeAlias = Callable[[str, int], AbstractContextManager[Callable[[int], o
 """Takes the name of a stage and the most records that it has. Gives a function that is told of those that are done."""
 
 
-class Page(NamedTuple):
+class SectionPage(NamedTuple):
     """Some entries of one section, still encoded, as columns."""
 
     store: str
@@ -36,7 +36,7 @@ class Image:
     manifest: Manifest
     sizing: Sizing
     progress: Sequence[Progress]
-    pages: Callable[[int], Iterator[Page]]
+    pages: Callable[[int], Iterator[SectionPage]]
     """Reads a slot's entries, a page at a time."""
     most_entries: int
 

@@ -1,7 +1,7 @@
 """The files of a snapshot: `slot-N` for each slot's entries, and `index`, which is written last.
 
 A file is the 16 bytes of `_MAGIC`, a version byte, and then blocks. A block is its length and its CRC-32, in 4 bytes
-each, and then MessagePack compressed with zlib. A slot's file has a block for each `Page`. The index has one, an
+each, and then MessagePack compressed with zlib. A slot's file has a block for each `SectionPage`. The index has one, an
 `_Index`, with the SHA-256 of every other file, so that none can be cut short, swapped or taken from another snapshot.
 """
 
@@ -22,7 +22,7 @@ from thalweg.core.errors import FormatError, RefusedError
 from thalweg.runtime.deployment.manifest import MANIFEST
 from thalweg.runtime.deployment.sizing import Sizing
 from thalweg.runtime.formats.progress import PROGRESS
-from thalweg.runtime.scaling.image import Image, Page
+from thalweg.runtime.scaling.image import Image, SectionPage
 
 T = TypeVar("T")
 
@@ -108,10 +108,10 @@ def read_snapshot(directory: Path) -> tuple[Image, int]:
     except FormatError:
         raise RefusedError(f"{path} holds records of a format that this release lacks. Upgrade thalweg") from None
 
-    def pages(slot: int) -> Iterator[Page]:
+    def pages(slot: int) -> Iterator[SectionPage]:
         file, left = directory / _slot_name(slot), index.slots[slot].entries
         with _explaining(directory, "read"):
-            for page in _read(file, Page):
+            for page in _read(file, SectionPage):
                 left -= len(page.keys)
                 yield page
         if left:
@@ -128,7 +128,7 @@ def _slot_name(slot: int) -> str:
 def _write_slot(directory: Path, image: Image, slot: int, advance: Callable[[int], object]) -> _SlotFile:
     entries = 0
 
-    def counted() -> Iterator[Page]:
+    def counted() -> Iterator[SectionPage]:
         nonlocal entries
         for page in image.pages(slot):
             entries += len(page.keys)
