@@ -23,6 +23,7 @@ from thalweg.runtime.deployment.manifest import read_manifest, recorded_sizing
 from thalweg.runtime.memory import MemoryBudget
 from thalweg.runtime.scaling.image import Mover
 from thalweg.runtime.settings import Guarantee, Settings
+from thalweg.runtime.worker.collector import collect_rarely
 from thalweg.runtime.worker.host import open_files
 from thalweg.state.directory import claim
 from thalweg.state.disk import Disks, StateError
@@ -58,6 +59,7 @@ class MoveFlags:
     @contextmanager
     def mover(self, plan: Plan, **settings: Any) -> Iterator[Mover]:
         logging.basicConfig(level=logging.INFO, format="%(message)s")
+        collect_rarely()
         try:
             with self.connection.broker(plan.app) as broker:
                 registry = self.connection.registry()

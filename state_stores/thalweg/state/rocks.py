@@ -166,11 +166,11 @@ class RocksDisk:
 
 def _forwards(cursor: rocksdict.RdictIter, start: bytes, limit: int, room: int) -> list[tuple[bytes, bytes]]:
     entries = []
-    valid, key, value, step = cursor.valid, cursor.key, cursor.value, cursor.next
+    key, value, step = cursor.key, cursor.value, cursor.next
     cursor.seek(start)
     # No step after the last entry that is wanted: it might have to pass a long run of tombstones.
-    while limit and valid():
-        entries.append((name := key(), data := value()))
+    while limit and (name := key()) is not None:
+        entries.append((name, data := value()))
         limit, room = limit - 1, room - len(name) - len(data)
         if not limit or room <= 0:
             break

@@ -122,8 +122,9 @@ class Stores:
     def pages(self, name: str, section: int, size: int) -> Iterator[list[tuple[bytes, bytes]]]:
         """Yields the entries that the disk holds in a section, still encoded, `size` or a megabyte at a time."""
         start = prefix = _disk_prefix(name) + changelog_key(section, b"")
+        own_part = slice(len(prefix), None)
         while page := self._disk.scan(start, after_prefix(prefix), size, room=2**20):
-            yield [(key[len(prefix) :], value) for key, value in page]
+            yield [(key[own_part], value) for key, value in page]
             start = page[-1][0] + b"\0"
 
     def committed_entries(self, name: str, section: int) -> Iterator[tuple[bytes, bytes]]:

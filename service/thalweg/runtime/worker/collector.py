@@ -7,6 +7,12 @@ import sys
 from thalweg.runtime.worker.worker import Worker
 
 
+def collect_rarely() -> None:
+    """At the default thresholds, every batch of Kafka's messages would set off several collections."""
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 100)
+
+
 class Collector:
     """Tunes Python's garbage collector, which at its default thresholds spends up to half the time walking the cache.
 
@@ -17,8 +23,7 @@ class Collector:
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
         self._dropped = worker.slots.dropped
-        gc.freeze()
-        gc.set_threshold(50_000, 20, 100)
+        collect_rarely()
 
     def after_poll(self) -> None:
         if self._worker.slots.dropped > self._dropped:
