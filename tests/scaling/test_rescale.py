@@ -92,10 +92,11 @@ def test_a_repeat_changes_nothing_even_while_the_app_runs():
 
 
 def test_an_app_that_has_never_run_starts_with_the_slots():
-    rig = KeyedRig(regrouping(), 2)
+    rig = KeyedRig(regrouping(), 6)
+    planned = propose(mover(rig), 5).new
     rescaled(rig, 5)
     rig.round()
-    assert rig.catch_up().layout.slots == 5
+    assert (rig.catch_up().layout.sizing, planned.slots) == (planned, 5)
     rig.assert_each_round_counted_once(1)
 
 

@@ -51,10 +51,9 @@ def propose(mover: Mover, slots: int) -> Proposal:
     broker, plan = mover.broker, mover.plan
     topics, manifest = users_topics(broker, plan), read_manifest(broker, plan.app) or Manifest()
     refuse_unsettled(plan.app, manifest, resuming=True)
-    widths = widths_for(plan, topics, slots)
     if not manifest.inputs:
-        return Proposal(manifest, None, Sizing(slots, widths))
-    recorded = recorded_sizing(manifest, plan.app)
+        return Proposal(manifest, None, size_plan(plan, topics, Sizing(slots, {})))
+    widths, recorded = widths_for(plan, topics, slots), recorded_sizing(manifest, plan.app)
     assert recorded
     if recorded.slots == slots and all(recorded.widths.get(name, width) >= width for name, width in widths.items()):
         return Proposal(manifest, same := size_plan(plan, topics, recorded), same)
