@@ -113,6 +113,8 @@ class LedgerRig(Rig):
         super().__init__(folder, address)
         self.width, self.guarantee, self.app = partitions, guarantee, app
         self.sent = []
+        self.delays = [0, 0, 20, 150]
+        """How far behind its place an event's time may be. The last makes some late."""
         self._keys, self._numbers, self._rng = keys, Counter(), random.Random(seed)
         self.create(["events"], partitions)
         self.create(ledger.OUTPUTS, 1)
@@ -208,7 +210,7 @@ class LedgerRig(Rig):
         first = len(self.sent)
         for place in range(first, first + count):
             key = f"k{self._rng.randrange(self._keys)}"
-            at = _FIRST_TIME + 12 * place - self._rng.choice([0, 0, 20, 150])
+            at = _FIRST_TIME + 12 * place - self._rng.choice(self.delays)
             self.sent.append(ledger.Event(key, self._numbers[key], at))
             self._numbers[key] += 1
         events, encode = self.sent[first:], spec_of(ledger.EVENTS).value.encode

@@ -5,6 +5,7 @@ from confluent_kafka import murmur2
 
 from tests.runtime.rig import Rig
 from tests.scaling.grown import COMPACTED, KEYS, looking_up, moving_key, reset, send, table
+from tests.scaling.moving import loaded, saved
 from thalweg.broker.interface import NewTopic, Records
 from thalweg.core.errors import RefusedError, ThalwegError
 from thalweg.core.time import HOUR
@@ -101,8 +102,8 @@ def test_the_markers_of_recent_transactions_do_not_stop_a_quiet_table():
     assert rig.totals() == dict.fromkeys(SOME, 100) | {key: 1}
 
 
-@pytest.mark.parametrize("is_reset", [False, True])
-def test_a_global_table_is_not_loaded_again_once_a_moved_key_s_tombstone_may_be_gone(is_reset, caplog):
+@pytest.mark.parametrize("then", ["restart", "reset", "snapshot"])
+def test_a_global_table_is_not_loaded_again_once_a_moved_key_s_tombstone_may_be_gone(then, caplog, tmp_path):
     rig, disks, key = Rig(looking_up(), partitions=4), MemoryDisks(), moving_key()
     rig.broker.create_topics([NewTopic("rates", 4, COMPACTED)])
     send(rig, SOME, 100, topic="rates")
@@ -113,9 +114,13 @@ def test_a_global_table_is_not_loaded_again_once_a_moved_key_s_tombstone_may_be_
     send(rig, [key], None, topic="rates")
     rig.run()
     rig.stop(worker)
-    compact_after_two_days(rig)
-    if is_reset:
+    if then == "snapshot":
+        saved(rig, tmp_path)
+    if then != "restart":
         reset(rig)
+    if then == "snapshot":
+        loaded(rig, tmp_path)
+    compact_after_two_days(rig)
 
     def rate_found(*disks, **settings):
         worker = rig.start(*disks, **settings)

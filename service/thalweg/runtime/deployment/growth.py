@@ -64,10 +64,10 @@ def review_growth(broker: Broker, layout: Layout, trusted: Collection[str]) -> d
     wider = [step for step in wider if keyed_steps(plan, step)]
     saved = saved_offsets(broker, layout.names) if wider else {}
     for step in wider:
-        source, partitions, width = plan.sources[step], layout.partitions(step), layout.widths[step]
+        source, count, width = plan.sources[step], len(layout.partitions(step)), layout.widths[step]
         # Each slot's progress lists all its partitions, but some slots may not have committed since the last growth.
         highest = max((each.number for each in saved if each.topic == source.topic), default=0)
-        if (count := len(partitions)) % (before := (highest // width + 1) * width):
+        if count % (before := (highest // width + 1) * width):
             raise RefusedError(
                 f"{step.label}: the topic went from {before} to {count} partitions, which is not a multiple, so keys "
                 "no longer arrive where their state is. If nothing has been written to it since, grow it to "
@@ -77,15 +77,23 @@ def review_growth(broker: Broker, layout: Layout, trusted: Collection[str]) -> d
             continue
         if source.topic in layout.split:
             continue  # Its older records fit a count below its width, and its placement rule checks each new one.
-        starts = broker.start_offsets(partitions)
-        if source.start == "latest":
-            saved = {**broker.end_offsets(partitions, stable=True), **saved}
-        # Records that have been read tell the partitioner even if none is waiting.
-        firsts = {each: max(start, saved.get(each, start) - SAMPLED_OFFSETS // 2) for each, start in starts.items()}
-        found[source.topic] = KeySample.take(broker, firsts, count, nulls=source.tombstones).partitioners(width)
+        found[source.topic] = _partitioners(broker, layout, step, saved)
         if not found[source.topic]:
             raise RefusedError(f"{step.label}: {unexplained_keys(plan, step, width)}")
     return found
+
+
+def _partitioners(broker: Broker, layout: Layout, step: Step, saved: Offsets) -> list[Partitioner]:
+    """Returns those that explain a source's keys on either side of where the app stands."""
+    source, partitions = layout.plan.sources[step], layout.partitions(step)
+    starts = broker.start_offsets(partitions)
+    defaults = broker.end_offsets(partitions, stable=True) if source.start == "latest" else starts
+    unread = {each: max(start, saved.get(each, defaults[each])) for each, start in starts.items()}
+    # Records that have been read tell the partitioner even if none is waiting, but may date from fewer partitions.
+    read = {each: max(start, unread[each] - SAMPLED_OFFSETS) for each, start in starts.items() if unread[each] > start}
+    ahead, behind = (KeySample.take(broker, at, len(partitions), nulls=source.tombstones) for at in (unread, read))
+    possible = behind.partitioners(1)
+    return [place for place in ahead.partitioners(layout.widths[step]) if place in possible]
 
 
 def refuse_uneven_global_tables(

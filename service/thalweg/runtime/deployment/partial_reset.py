@@ -16,6 +16,7 @@ from thalweg.core.errors import RefusedError
 from thalweg.operators.plan import Plan, Step
 from thalweg.runtime.deployment.added_settings import added_settings
 from thalweg.runtime.deployment.growth import review_growth
+from thalweg.runtime.deployment.key_sample import KeySample
 from thalweg.runtime.deployment.manifest import Design, Manifest, read_manifest, recorded_sizing, write_manifest
 from thalweg.runtime.deployment.reset import resuming_at, stored_topics
 from thalweg.runtime.deployment.sizing import size_plan
@@ -74,6 +75,7 @@ class PartialReset:
         """Where each source partition resumes."""
         for step in kept:
             self._refuse_if_spoilt(step, feeding[step])
+        self._refuse_records_from_before_a_split()
         spared = {manifest_topic(plan.app), layout.names.progress, *map(layout.names.changelog, self._stores)}
         if lost := sorted(spared - broker.topics(spared).keys()):
             raise RefusedError(f"the topic {lost[0]!r} is gone, so its store cannot be kept. Leave out --keep")
@@ -134,6 +136,20 @@ class PartialReset:
                     f"{at.offset}, so from offset {self.offsets[partition]} it would take records in twice. Give a "
                     "later --to, or do not keep it"
                 )
+
+    def _refuse_records_from_before_a_split(self) -> None:
+        """A rescale may have given a key's older and newer partitions to different slots."""
+        for step, source in self._plan.sources.items():
+            first, width = self._deployed.inputs.get(source.topic), self._layout.widths[step]
+            if first and first.partitions < width:
+                firsts = {partition: self.offsets[partition] for partition in self._layout.partitions(step)}
+                sample = KeySample.take(self._broker, firsts, len(firsts), nulls=source.tombstones)
+                if sample.partitioners(first.partitions) and not sample.partitioners(width):
+                    raise RefusedError(
+                        f"{step.label} would be read again from before it gained partitions, and since a rescale its "
+                        f"keys' older and newer records go to different slots. Give a later --to, leave out --keep, "
+                        f"or first run `thalweg rescale --slots {first.partitions}`"
+                    )
 
     def _positions(self, inputs: Iterable[Step]) -> dict[Partition, InputProgress]:
         """Returns how far the app has read the partitions of these sources and shuffles."""
