@@ -65,6 +65,7 @@ nav:
       - how-to/operations.md
       - how-to/logs-and-traces.md
       - how-to/upgrades.md
+      - how-to/growing.md
       - how-to/rescaling.md
       - how-to/snapshots.md
       - how-to/from-faust.md

@@ -74,4 +74,19 @@ def expiring_rows(chain, stream, rows):
     return stream, rows
 
 
-SIDE_BRANCHES = [aggregating_windows, matching_patterns, remembering, joining_tables, expiring_rows]
+def enriching(chain, stream, rows):
+    """What a record finds in a plain or a global table is not promised, so only that each record comes through is."""
+
+    async def doubled(value):
+        return 2 * value
+
+    topic, names = (Topic(chain.name(), key=str, value=int) for _ in range(2))
+    for each in (topic, names):
+        chain.sent += harness.random_input(chain.rng, each, chain.partitions, count=10)
+    table, looked_up = chain.app.table(topic, name=chain.name()), chain.app.global_table(names, name=chain.name())
+    joined = stream.left_join(table, lambda value, _: value).lookup(looked_up, str, lambda value, _: value)
+    _note(joined.map_async(doubled).with_headers(lambda _: {"via": b"link"}).peek(str).of_type(int))
+    return stream, rows
+
+
+SIDE_BRANCHES = [enriching, aggregating_windows, matching_patterns, remembering, joining_tables, expiring_rows]

@@ -45,7 +45,7 @@ def test_an_input_grows_again_after_a_rescale_and_is_then_read_from_its_start(ap
     send(rig, SOME, 1)
     rig.run(7)
     rig.stop(worker)
-    assert (rig.totals(), sizing_of(rig).slots) == (dict.fromkeys(SOME, last), 4)
+    assert (rig.totals(), sizing_of(rig.broker).slots) == (dict.fromkeys(SOME, last), 4)
     before = len(rig.written())
     reset(rig)
     catch_up(rig)
