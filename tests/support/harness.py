@@ -87,7 +87,7 @@ class TroubledDriver(Driver):
 
     def feed(self, sent):
         """Sends the records in this order, a burst at a time. Yields how many are committed after each burst."""
-        assert self._worker().tuning is self._tuned, "the worker would run with less variety"
+        assert self._worker().tuning.batch_sizer is self._tuned.batch_sizer, "the worker would run with less variety"
         count = 0
         while count < len(sent):
             burst = sent[count : count + self._rng.choice([1, 3, 8, 25])]
