@@ -22,7 +22,8 @@ from thalweg.operators.plan import Plan
 from thalweg.runtime.deployment.stored_steps import step_of
 from thalweg.runtime.inspection.contents import Held, KeyRange, contents
 from thalweg.runtime.inspection.copies import Scratch
-from thalweg.server.lookups import KeyLookup, key_codec, parse_key, render
+from thalweg.runtime.inspection.excerpts import key_codec
+from thalweg.server.lookups import KeyLookup, parse_key, render
 from thalweg.state.open_disks import OpenDisks
 
 

@@ -37,12 +37,6 @@ class Found(Struct, frozen=True):
     """In milliseconds, if a standby gave it."""
 
 
-def key_codec(plan: Plan, store: str) -> Codec[Any]:
-    if store in plan.stores:
-        return plan.stores[store][1].key
-    return next(table.source.key for table in plan.global_sources if table.name == store)
-
-
 def holds_windows(plan: Plan, store: str) -> bool:
     return bool((spec := _spec_of(plan, store)) and spec.holds_windows)
 

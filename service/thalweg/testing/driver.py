@@ -6,7 +6,10 @@ from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 from typing import Any, Final, Self, TypeVar
+
+from msgspec.structs import replace
 
 from thalweg.broker.interface import NewTopic, Records
 from thalweg.broker.memory import MemoryBroker
@@ -24,9 +27,11 @@ from thalweg.dsl.topology import plan_of
 from thalweg.operators.plan import Step
 from thalweg.runtime.deployment.startup import prepare
 from thalweg.runtime.deployment.topics import dead_letter_topics, input_topics
+from thalweg.runtime.inspection.pages import Readable
 from thalweg.runtime.settings import Settings
 from thalweg.runtime.slot.services import Tuning
 from thalweg.runtime.worker.drain import Drain
+from thalweg.runtime.worker.scans import answer_scan
 from thalweg.runtime.worker.worker import Worker
 from thalweg.state.memory import MemoryDisks
 from thalweg.testing.recorder import Recorder
@@ -258,6 +263,26 @@ class Driver:
         """Returns what a table, a window's results or a processor's store holds for `key`."""
         self._settle()
         return answer(store, lambda name: self._look_up(name, key))
+
+    def items(
+        self, store: Store[K, R], *, start: K | None = None, end: K | None = None, limit: int | None = None
+    ) -> Iterator[tuple[K, R]]:
+        """Returns the keys in `[start, end)` that a store holds now, each with what `query` gives for it.
+
+        They come in the order of their encoded bytes, as they do from `thalweg.service.View.items`.
+        """
+        self._settle()
+        worker, readable = self._worker(), Readable.of(self._plan, store)
+        scan = replace(readable.scan(start, end, limit), slots=tuple(worker.slots.running))
+        home = partial(worker.layout.slot_of, readable.stores[0], registry=self._registry)
+        found: list[tuple[K, R]] = []
+        while limit is None or len(found) < limit:
+            page = readable.page([answer_scan(worker, scan)], scan.limit, home, self._registry, self._clock)
+            found += [(row.key, row.value) for row in page.rows]
+            if page.resume is None:
+                break
+            scan = replace(scan, start=page.resume)
+        return iter(found[:limit])
 
     def _look_up(self, name: str, key: object) -> object:
         worker, plan = self._worker(), self._plan

@@ -39,6 +39,11 @@ def changelog_key(section: int, key: bytes) -> bytes:
     return FORMAT + bytes([section]) + key
 
 
+def section_prefix(name: str, section: int) -> bytes:
+    """Returns what the disk keys of a store's section begin with."""
+    return _disk_prefix(name) + changelog_key(section, b"")
+
+
 class Stores:
     """The stores on one disk, with how far the disk has followed each one's changelog.
 
@@ -68,6 +73,10 @@ class Stores:
 
     def __iter__(self) -> Iterator[KeyValueStore[Any]]:
         return iter(self._sections.values())
+
+    @property
+    def disk(self) -> Disk:
+        return self._disk
 
     def as_committed(self) -> "Stores":
         """Returns the same stores without the changes that are not on disk yet, for reading."""
@@ -121,7 +130,7 @@ class Stores:
 
     def pages(self, name: str, section: int, size: int) -> Iterator[list[tuple[bytes, bytes]]]:
         """Yields the entries that the disk holds in a section, still encoded, `size` or a megabyte at a time."""
-        start = prefix = _disk_prefix(name) + changelog_key(section, b"")
+        start = prefix = section_prefix(name, section)
         own_part = slice(len(prefix), None)
         while page := self._disk.scan(start, after_prefix(prefix), size, room=2**20):
             yield [(key[own_part], value) for key, value in page]
@@ -129,7 +138,7 @@ class Stores:
 
     def committed_entries(self, name: str, section: int) -> Iterator[tuple[bytes, bytes]]:
         """Yields the keys and the encoded values that the disk holds in one section."""
-        start = prefix = _disk_prefix(name) + changelog_key(section, b"")
+        start = prefix = section_prefix(name, section)
         while page := self._disk.scan(start, after_prefix(prefix), 1000, room=2**20):
             yield from ((key[len(prefix) :], data) for key, data in page)
             start = page[-1][0] + b"\0"

@@ -4,7 +4,7 @@ from thalweg.core.avro import Avro
 from thalweg.core.codec import Serde
 from thalweg.core.debezium import Debezium
 from thalweg.core.destination import Delivery, Destination, RowsRefusedError, RowType
-from thalweg.core.errors import OutageError, TopologyError
+from thalweg.core.errors import FormatError, OutageError, RecordError, RefusedError, ThalwegError, TopologyError
 from thalweg.core.java import Double, Integer, Long
 from thalweg.core.json_schema import JsonSchema
 from thalweg.core.policies import DeadLetter, Fail, Skip
@@ -46,6 +46,7 @@ __all__ = [
     "Double",
     "Fail",
     "Format",
+    "FormatError",
     "GlobalTable",
     "Groups",
     "Hopping",
@@ -66,6 +67,8 @@ __all__ = [
     "Processor",
     "Protobuf",
     "Record",
+    "RecordError",
+    "RefusedError",
     "Resource",
     "Results",
     "RowType",
@@ -83,6 +86,7 @@ __all__ = [
     "Store",
     "Stream",
     "Table",
+    "ThalwegError",
     "Time",
     "Topic",
     "Topology",

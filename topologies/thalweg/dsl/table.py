@@ -166,6 +166,9 @@ class Table(Store[K, V | None], Generic[K, V]):
             rows = rows.after(rows.add("table-view", Map(lambda row: compute({table.name: [row]})[0])))
         return replace(rows, value=optional_of(self._value)), table.history, table.ttl
 
+    def _stores_behind(self) -> tuple[str, ...]:
+        return tuple(table.name for table in self._view.tables)
+
     def _answer(self, ask: Callable[[str], Any]) -> Any:
         return self._view.compute({table.name: [ask(table.name)] for table in self._view.tables})[0]
 

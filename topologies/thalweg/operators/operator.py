@@ -158,7 +158,11 @@ class Operator:
         self.ctx.store(store, section).delete(key)
 
     def query(self, store: str, key: bytes) -> object:
-        """Returns what `Driver.query` and `expose` give for a key. It is called only when all is committed."""
+        """Returns what `Driver.query` and `expose` give for a key. It is called only when all is committed.
+
+        A scan finds its keys in section 0 of the store, and runs the query again on only the entries that it read. So
+        the answer must follow from the stores and the watermark.
+        """
         raise NotImplementedError
 
 

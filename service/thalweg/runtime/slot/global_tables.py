@@ -20,7 +20,7 @@ from thalweg.runtime.formats.topic_io import LogReader, Offsets, Reading, read_l
 from thalweg.runtime.metrics import WorkerMetrics
 from thalweg.runtime.slot.decoding import Decoder, raw_batch
 from thalweg.runtime.slot.error_handler import ErrorHandler
-from thalweg.state.disk import DiskDamagedError
+from thalweg.state.disk import Disk, DiskDamagedError
 from thalweg.state.open_disks import OpenDisks
 from thalweg.state.store import KeyValueStore
 from thalweg.state.stores import ChangelogPosition, Stores
@@ -65,6 +65,9 @@ class GlobalTables:
 
     def store(self, name: str) -> KeyValueStore[Any] | None:
         return next((table.rows for table in self._tables.values() if table.name == name), None)
+
+    def disk(self, name: str) -> Disk:
+        return next(table.stores.disk for table in self._tables.values() if table.name == name)
 
     def stores(self) -> Iterator[KeyValueStore[Any]]:
         return (table.rows for table in self._tables.values() if self._following)

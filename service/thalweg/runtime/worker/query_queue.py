@@ -3,10 +3,14 @@
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Final, NamedTuple
+from typing import Any, Final, NamedTuple, TypeAlias, TypeVar
 
 from thalweg.core.clock import Clock
 from thalweg.core.errors import ThalwegError
+
+T = TypeVar("T")
+LookUp: TypeAlias = Callable[[str, bytes, int], object]
+"""Returns what a store holds for a key in a slot."""
 
 _MOST_WAITING: Final = 1000
 _SECONDS_A_COMMIT: Final = 0.02
@@ -17,12 +21,9 @@ class NotHereError(ThalwegError):
 
 
 class Query(NamedTuple):
-    store: str
-    key: bytes
-    slot: int
-    render: Callable[[object], object]
-    """Run on the worker's thread, since the value may be live state."""
-    answer: Future[object]
+    read: Callable[[LookUp], object]
+    """Run on the worker's thread, since a value that it looks up may be live state."""
+    answer: Future[Any]
 
 
 class QueryQueue:
@@ -39,14 +40,17 @@ class QueryQueue:
         return len(self._waiting)
 
     def ask(self, store: str, key: bytes, slot: int, render: Callable[[object], object]) -> Future[object]:
-        answer: Future[object] = Future()
+        return self.submit(lambda look_up: render(look_up(store, key, slot)))
+
+    def submit(self, read: Callable[[LookUp], T]) -> Future[T]:
+        answer: Future[T] = Future()
         if len(self._waiting) >= _MOST_WAITING:
             answer.set_exception(NotHereError("too many queries are waiting"))
         else:
-            self._waiting.append(Query(store, key, slot, render, answer))
+            self._waiting.append(Query(read, answer))
         return answer
 
-    def answer(self, count: int, look_up: Callable[[str, bytes, int], object]) -> None:
+    def answer(self, count: int, look_up: LookUp) -> None:
         """Answers up to the first `count`, for a short time only, because a flood must not stall processing."""
         deadline = self._clock.elapsed() + _SECONDS_A_COMMIT
         while count and self._clock.elapsed() <= deadline:
@@ -54,7 +58,7 @@ class QueryQueue:
             query = self._waiting.popleft()
             if query.answer.set_running_or_notify_cancel():
                 try:
-                    query.answer.set_result(query.render(look_up(query.store, query.key, query.slot)))
+                    query.answer.set_result(query.read(look_up))
                 except Exception as error:
                     query.answer.set_exception(error)
 

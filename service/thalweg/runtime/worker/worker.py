@@ -98,6 +98,7 @@ class Worker:
         """Joins the group. `identity` is unique among live workers, and outlives a restart."""
         plan, budget, tuning = layout.plan, MemoryBudget.of(settings.memory), tuning or Tuning()
         self.layout, self.settings, self.tuning, self.broker, self.clock = layout, settings, tuning, broker, clock
+        self.registry = registry
         self.metrics = metrics = WorkerMetrics()
         self.losses = LossLog(plan, metrics)
         self.queries = QueryQueue(clock)

@@ -14,11 +14,12 @@ from msgspec.structs import replace
 from thalweg.core.codec import Registry
 from thalweg.core.errors import ThalwegError
 from thalweg.core.time import END_OF_TIME, NO_TIME, epoch_millis
+from thalweg.runtime.inspection.excerpts import key_codec
 from thalweg.runtime.worker.query_queue import NotHereError
 from thalweg.server.display import as_json, shown
 from thalweg.server.handles.local import WorkerHandle
 from thalweg.server.http.forwarding import Forwarder
-from thalweg.server.lookups import KeyLookup, holds_windows, key_codec, parse_key
+from thalweg.server.lookups import KeyLookup, holds_windows, parse_key
 from thalweg.server.peers import Reply
 from thalweg.server.status.collector import Shared, StatusCollector
 
