@@ -15,6 +15,7 @@ from thalweg.testing import fixtures
 from thalweg.testing.kafka import KAFKA_VERSION
 
 MODULES = (
+    "thalweg.service",
     "thalweg.dsl",
     "thalweg.dsl.agg",
     "thalweg.testing",
@@ -32,13 +33,25 @@ ONLY_RETURNED = {
     "Pattern",
     "Processed",
     "Results",
+    "Running",
     "Stream",
     "Table",
+    "View",
     "WithLate",
 }
 # Users write these methods and thalweg calls them, so even a new optional parameter would break a program.
 WRITTEN_BY_USERS = {"Aggregator", "Processor", "Serde"}
-SPECIAL_METHODS = {"__call__", "__contains__", "__enter__", "__exit__", "__getitem__", "__iter__", "__len__"}
+SPECIAL_METHODS = {
+    "__call__",
+    "__contains__",
+    "__enter__",
+    "__exit__",
+    "__getitem__",
+    "__iter__",
+    "__len__",
+    "__aenter__",
+    "__aexit__",
+}
 
 
 def observe():

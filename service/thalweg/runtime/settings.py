@@ -40,6 +40,8 @@ class Settings:
     drain: bool = False
     moving: bool = False
     """Whether this is the worker with which a rescale empties the repartition topics, while no other may start."""
+    debug: bool = False
+    """Whether someone may keep the worker at a breakpoint."""
     accepted_changes: frozenset[str] = frozenset()
     """Names whose stored data this code may drop."""
     drop_unreadable: frozenset[str] = frozenset()

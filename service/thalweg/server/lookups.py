@@ -11,6 +11,7 @@ from thalweg.core.time import END_OF_TIME, NO_TIME
 from thalweg.operators.operator import OperatorSpec
 from thalweg.operators.plan import Plan
 from thalweg.operators.processor.state import Snapshot
+from thalweg.runtime.inspection.excerpts import holds_something
 from thalweg.server.display import as_json, shown
 
 
@@ -26,6 +27,10 @@ class KeyLookup(Struct, frozen=True):
     """Of a window store: only the windows that overlap `[start, end)`."""
     max_staleness: int | None = None
     """Asks the worker's standby of the slot, if that is no staler than so many milliseconds."""
+
+    @property
+    def is_timed(self) -> bool:
+        return (self.start, self.end) != (NO_TIME, END_OF_TIME)
 
 
 class Found(Struct, frozen=True):
@@ -66,15 +71,18 @@ def _parsed(codec: Codec[Any], spelt: bytes) -> tuple[object, bytes]:
 
 def render(plan: Plan, lookup: KeyLookup, found: Any) -> bytes | None:
     """Returns what was found as JSON, or `None` if the store holds nothing for the key."""
+    if not holds_something(plan, lookup.store, found):
+        return None
     if holds_windows(plan, lookup.store):
         # A session of one record starts where it ends.
         wanted = (each for each in found if each.start < lookup.end and max(each.end - 1, each.start) >= lookup.start)
-        return as_json(list(wanted)) if found else None
+        return as_json(list(wanted))
     if isinstance(found, Snapshot):
         found = found.value
-    elif (spec := _spec_of(plan, lookup.store)) and spec.holds_collections:
-        if not found:
-            return None
-        if isinstance(found, dict) and not all(isinstance(name, str | int) for name in found):
-            found = [{"key": shown(name), "value": shown(value)} for name, value in found.items()]
-    return None if found is None else as_json(shown(found))
+    elif (spec := _spec_of(plan, lookup.store)) and spec.holds_collections and _is_keyed_by_objects(found):
+        found = [{"key": shown(name), "value": shown(value)} for name, value in found.items()]
+    return as_json(shown(found))
+
+
+def _is_keyed_by_objects(found: object) -> bool:
+    return isinstance(found, dict) and not all(isinstance(name, str | int) for name in found)

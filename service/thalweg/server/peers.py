@@ -13,6 +13,7 @@ APP_HEADER: Final = "Thalweg-App"
 """On every answer. An address that a dead instance gave may since have gone to another program."""
 FORWARDED_HEADER: Final = "Thalweg-Forwarded"
 REPORTS_PATH: Final = "/peer/reports"
+SCAN_PATH: Final = "/peer/scan"
 
 
 class PeerError(Exception):

@@ -1,13 +1,8 @@
 """`thalweg run`."""
 
-import logging
-import socket
-from collections.abc import Sequence
-from contextlib import ExitStack, suppress
-from dataclasses import replace
+from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args
-from uuid import uuid4
+from typing import Any, get_args
 
 import click
 from click.core import ParameterSource
@@ -16,22 +11,13 @@ from thalweg.cli.check import accept_change_option
 from thalweg.cli.connection import Connection
 from thalweg.cli.http_flags import ADDRESS, token_option
 from thalweg.cli.options import DURATION, SIZE, app_argument, connection_options, topic_config_option
-from thalweg.cli.run.job import Job, checked_settings
+from thalweg.cli.run.instance import Instance, set_up
 from thalweg.cli.run.logs import LEVELS, LogFormat, Logs
 from thalweg.cli.run.working import work
-from thalweg.core.errors import RefusedError, ThalwegError
+from thalweg.core.errors import ThalwegError
 from thalweg.dsl import Topology
 from thalweg.dsl.topology import plan_of
-from thalweg.operators.plan import Plan
-from thalweg.runtime.deployment.startup import review
-from thalweg.runtime.deployment.topic_changes import TopicGoneError
-from thalweg.runtime.settings import Guarantee, Settings
-from thalweg.server.addresses import Address, listen, read_token, seen_by_peers
-
-if TYPE_CHECKING:
-    from thalweg.server.handles.local import WorkerHandle
-
-log = logging.getLogger("thalweg")
+from thalweg.runtime.settings import Guarantee
 
 
 @click.command("run")
@@ -73,6 +59,9 @@ log = logging.getLogger("thalweg")
 @click.option("--http", type=ADDRESS, help="Serve probes, metrics, status, queries and the live page here.")
 @click.option("--advertise", type=ADDRESS, help="Where other instances reach this one. [default: --http, or this host]")
 @token_option
+@click.option(
+    "--debug", is_flag=True, help="Let the app wait at a breakpoint without losing its slots or its transaction."
+)
 @click.option("--log-format", type=click.Choice(get_args(LogFormat)), default="text", help="The form of log lines.")
 @click.option(
     "--log-level", type=click.Choice(LEVELS, case_sensitive=False), default="info", help="Lowest level logged."
@@ -92,22 +81,7 @@ log = logging.getLogger("thalweg")
     multiple=True,
     help="Drop the values in STORE that do not decode, and keep all others. Repeatable.",
 )
-def command(
-    app: Topology,
-    connection: Connection,
-    state_dir: Path,
-    workers: int,
-    memory: int | None,
-    http: Address | None,
-    advertise: Address | None,
-    token_file: Path | None,
-    log_format: LogFormat,
-    log_level: str,
-    replication_factor: int | None,
-    accept_change: tuple[str, ...],
-    drop_unreadable: tuple[str, ...],
-    **named_as_settings: Any,
-) -> None:
+def command(app: Topology, connection: Connection, log_format: LogFormat, log_level: str, **flags: Any) -> None:
     """Runs an app until it is stopped.
 
     Start it several times, each with its own --state-dir, and the instances share the work.
@@ -117,82 +91,30 @@ def command(
     logs = Logs(log_format if "log_format" in given else None, log_level if "log_level" in given else None)
     logs.start()
     try:
-        plan = plan_of(app)
-        if unknown := sorted(set(drop_unreadable) - plan.stores.keys()):
-            stores = ", ".join(plan.stores) or "none"
-            raise RefusedError(
-                f"--drop-unreadable names {unknown[0]!r}, which is not a store of this app; it has {stores}"
-            )
-        asked = Settings(
-            replication=replication_factor,
-            accepted_changes=frozenset(accept_change),
-            drop_unreadable=frozenset(drop_unreadable),
-            **named_as_settings,
-        )
-        settings = checked_settings(asked, connection.overrides, memory, workers)
-        _check_advertise(http, advertise)
-        token = read_token(token_file) if token_file else None
         with ExitStack() as stack:
-            listener = None
-            if http:
-                listener = stack.enter_context(listen(http))
-                http = Address(http.host, listener.getsockname()[1])
-                settings = replace(settings, advertise=str(advertise or seen_by_peers(http)))
-                log.info("serving on http://%s, and to peers as %s", http, settings.advertise)
-            job = Job(context.params["app_reference"], connection, settings, state_dir, logs)
-            if workers == 1:
-                code = _run_alone(plan, job, listener, token, stack)
-            else:
-                code = _run_several(plan, job, workers, listener, token, stack)
+            instance = set_up(plan_of(app), context.params["app_reference"], connection, logs, stack, **flags)
+            code = (_run_alone if instance.workers == 1 else _run_several)(instance, stack)
     except ThalwegError as error:
         code = logs.report(error)
     context.exit(code)
 
 
-def _check_advertise(http: Address | None, advertise: Address | None) -> None:
-    if advertise and not http:
-        raise RefusedError("--advertise says where other instances reach this one's HTTP server; give --http too")
-    if advertise and (advertise.is_wildcard or not advertise.port):
-        raise RefusedError(f"no peer could reach {advertise}; give --advertise this host's name or address, and a port")
-
-
-def _run_alone(plan: Plan, job: Job, listener: socket.socket | None, token: str | None, stack: ExitStack) -> int:
-    handle = None
+def _run_alone(instance: Instance, stack: ExitStack) -> int:
+    plan, job, handle = instance.plan, instance.job, None
     broker = stack.enter_context(job.connection.broker(plan.app))
-    if listener:
+    if instance.listener:
         from thalweg.server.handles.local import LocalHandle
 
         handle = LocalHandle()
-        _serve(plan, job, listener, token, [handle], stack)
+        instance.serve([handle], stack)
     work(plan, job, broker, handle, show_progress=True)
     return 0
 
 
-def _run_several(
-    plan: Plan, job: Job, count: int, listener: socket.socket | None, token: str | None, stack: ExitStack
-) -> int:
+def _run_several(instance: Instance, stack: ExitStack) -> int:
     from thalweg.cli.run.supervisor import Supervisor
 
-    # Each worker waits for a topic that is gone, in case it comes back.
-    with job.connection.broker(plan.app) as broker, suppress(TopicGoneError):
-        review(broker, plan, job.settings)  # So that a refusal is told once, not by each worker.
-    job = replace(job, settings=replace(job.settings, instance=job.settings.instance_id or uuid4().hex))
-    supervisor = Supervisor([job.for_worker(index) for index in range(count)])
-    if listener:
-        _serve(plan, job, listener, token, supervisor.handles, stack)
+    supervisor = Supervisor(instance.worker_jobs())
+    if instance.listener:
+        instance.serve(supervisor.handles, stack)
     return supervisor.run()
-
-
-def _serve(
-    plan: Plan,
-    job: Job,
-    listener: socket.socket,
-    token: str | None,
-    workers: Sequence["WorkerHandle"],
-    stack: ExitStack,
-) -> None:
-    from thalweg.server.http.serving import Server
-
-    broker, registry = stack.enter_context(job.connection.broker(plan.app)), job.connection.registry()
-    server = Server(listener, plan, job.settings, broker, registry, workers, token, beside_worker=len(workers) == 1)
-    stack.enter_context(server.running())

@@ -29,9 +29,9 @@ def main(descriptor: int) -> int:
         job = Job.decode(pipe.recv_bytes())
     except EOFError:
         return 1
-    handle = LocalHandle() if job.settings.advertise else None
+    handle = LocalHandle() if job.settings.advertise or job.is_embedded else None
     # A supervisor that goes first was killed, so its workers crash too. Nothing is lost by that.
-    answer_supervisor(pipe, handle, on_orphaned=lambda: os._exit(1))
+    tell_failure = answer_supervisor(pipe, handle, on_orphaned=lambda: os._exit(1))
     try:
         try:
             plan = plan_of(load_app(job.app_reference))
@@ -42,6 +42,7 @@ def main(descriptor: int) -> int:
             # Ctrl-C comes twice: from the terminal, and passed on by the supervisor.
             signal.signal(signal.SIGTERM, signal.SIG_IGN)
     except ThalwegError as error:
+        tell_failure(str(error))
         return job.logs.report(error)
     except KeyboardInterrupt:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)

@@ -19,6 +19,9 @@ from thalweg.runtime.settings import MIB, Settings
 _LEAST_MEMORY: Final = 96 * MIB
 _SUPERVISOR_MEMORY: Final = 64 * MIB
 _STATIC_SESSION: Final = 45.0
+_DEBUG_TRANSACTION: Final = 900.0
+"""The longest that Kafka allows by default."""
+_DEBUG_POLL: Final = 3600.0
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,8 @@ class Job:
     state_dir: Path
     logs: Logs
     index: int = 0
+    is_embedded: bool = False
+    """Whether `thalweg.service` has started the instance."""
 
     def for_worker(self, index: int) -> Job:
         """Gives the job of one worker among several.
@@ -57,12 +62,16 @@ def checked_settings(asked: Settings, overrides: Mapping[str, str], memory: int 
     """Adds a worker's share of the memory and the Kafka timeouts to the settings, and refuses any that conflict."""
     session = _STATIC_SESSION if asked.instance_id else Settings.session_timeout
     transaction = max(Settings.transaction_timeout, 3 * asked.commit_interval)
+    poll = max(Settings.poll_timeout, 6 * transaction)
+    if asked.debug:
+        # The session stays short. Heartbeats go on at a breakpoint, and a process that is killed must soon be missed.
+        transaction, poll = max(transaction, _DEBUG_TRANSACTION), max(poll, _DEBUG_POLL)
     settings = replace(
         asked,
         memory=_share(memory or memory_limit(), workers),
         session_timeout=_timeout(overrides, "session.timeout.ms", session),
         transaction_timeout=_timeout(overrides, "transaction.timeout.ms", transaction),
-        poll_timeout=_timeout(overrides, "max.poll.interval.ms", max(Settings.poll_timeout, 6 * transaction)),
+        poll_timeout=_timeout(overrides, "max.poll.interval.ms", poll),
     )
     if settings.transaction_timeout < 2 * max(settings.commit_interval, 1.0):
         raise RefusedError(

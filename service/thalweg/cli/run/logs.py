@@ -14,7 +14,7 @@ from thalweg.core.verify import shown
 LogFormat: TypeAlias = Literal["text", "json"]
 
 LEVELS: Final = ("debug", "info", "warning", "error")
-_OUR_LOGGERS: Final = ("thalweg", "thalweg.kafka")
+OUR_LOGGERS: Final = ("thalweg", "thalweg.kafka")
 _NOT_EXTRA: Final = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 _OWN_FIELDS: Final = ("time", "level", "logger", "worker")
 
@@ -36,18 +36,21 @@ class Logs:
             for handler in filter(_is_console, _handlers(root)):
                 root.removeHandler(handler)
         if self.format or not is_configured:
-            root.addHandler(_Console(_Json(self.worker) if self.format == "json" else _Text(self.worker)))
+            root.addHandler(_Console(self.formatter()))
         if self.level:
             ours.setLevel(self.level.upper())
             # Other libraries' debug lines can hold headers and passwords.
             root.setLevel(max(ours.level, logging.INFO))
         elif not is_configured and root.level == logging.WARNING:
             root.setLevel(logging.INFO)
-        for logger in map(logging.getLogger, _OUR_LOGGERS):
+        for logger in map(logging.getLogger, OUR_LOGGERS):
             logger.disabled = False  # By default, `dictConfig` silences every logger that it does not name.
             if any(not isinstance(handler, _Console) for handler in _handlers_reached(logger)):
-                logger.addFilter(_keep_on_one_line)
+                logger.addFilter(keep_on_one_line)
         logging.captureWarnings(True)
+
+    def formatter(self) -> logging.Formatter:
+        return _Json(self.worker) if self.format == "json" else _Text(self.worker)
 
     def report(self, error: ThalwegError) -> int:
         """Logs why the process ends, and gives the exit code."""
@@ -79,7 +82,7 @@ def _is_console(handler: logging.Handler) -> bool:
     return isinstance(handler, logging.StreamHandler) and handler.stream in (sys.stderr, sys.stdout)
 
 
-def _keep_on_one_line(record: logging.LogRecord) -> bool:
+def keep_on_one_line(record: logging.LogRecord) -> bool:
     """Our messages quote records, and the user's formatter would print their line breaks."""
     if not (message := record.getMessage()).isprintable():
         record.msg, record.args = printable(message), ()

@@ -6,7 +6,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from multiprocessing import Pipe
 from typing import Final
@@ -16,6 +16,7 @@ from thalweg.server.handles.remote import RemoteHandle
 
 log = logging.getLogger("thalweg")
 
+CHILD: Final = "thalweg.cli.run.child"
 _POLL_INTERVAL: Final = 0.1
 _FIRST_PAUSE: Final = 0.5
 _LONGEST_PAUSE: Final = 30.0
@@ -38,8 +39,10 @@ class _Child:
         ours, theirs = Pipe()
         with theirs:
             # With -P, a file in the user's directory cannot stand in for a module that thalweg imports.
-            command = [sys.executable, "-P", "-m", "thalweg.cli.run.child", str(theirs.fileno())]
-            self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()])
+            command = [sys.executable, "-P", "-m", CHILD, str(theirs.fileno())]
+            # A host may have found the app's module in a place that it has added itself.
+            env = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)} if self.job.is_embedded else None
+            self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()], env=env)
         log.info("started worker %d as process %d", self.job.index, self.process.pid)
         with suppress(OSError):  # It has died already, which the next poll will find.
             ours.send_bytes(self.job.encode())  # Not as arguments, which anyone can list: it may hold passwords.
@@ -66,23 +69,34 @@ class Supervisor:
         """Blocks until the workers have stopped, and gives the exit code. Call it on the main thread."""
         before = {number: signal.signal(number, self._on_signal) for number in _STOP_SIGNALS}
         try:
-            failure = self._watch()
+            return self.run_until(lambda: self._stopping)
         finally:
-            failure_at_stop = self._stop_all()
             for number, handler in before.items():
                 signal.signal(number, handler)
+
+    def run_until(self, stopping: Callable[[], bool]) -> int:
+        """Does as `run` does, but on any thread, since it takes no signals."""
+        try:
+            failure = self._watch(stopping)
+        finally:
+            failure_at_stop = self._stop_all()
         return failure or failure_at_stop
+
+    @property
+    def failure(self) -> str | None:
+        """Why a worker has failed, if one has said so."""
+        return next(filter(None, (handle.failure for handle in self.handles)), None)
 
     def _on_signal(self, *_: object) -> None:
         self._stopping = True
 
-    def _watch(self) -> int:
-        while not self._stopping:
+    def _watch(self, stopping: Callable[[], bool]) -> int:
+        while not stopping():
             for child in self._children:
                 if child.process is None:
                     if time.monotonic() >= child.start_at:
                         child.start()
-                elif (code := child.process.poll()) is not None and not self._stopping:
+                elif (code := child.process.poll()) is not None and not stopping():
                     if code > 0:
                         # It gave its own reason, such as a bad record, and would only meet it again.
                         log.error("worker %d ended with code %d; stopping the others", child.job.index, code)
@@ -111,7 +125,7 @@ class Supervisor:
 
     def _reap_orphans(self) -> None:
         """Reaps the processes that a dead worker had started, which the supervisor inherits when it is process 1."""
-        if sys.platform == "linux" and os.getpid() == 1:
+        if sys.platform == "linux" and os.getpid() == 1 and not self._children[0].job.is_embedded:
             ours = {child.process.pid for child in self._children if child.process}
             with suppress(ChildProcessError):
                 while (

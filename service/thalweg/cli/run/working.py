@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
 from thalweg.broker.interface import Broker
@@ -11,6 +12,7 @@ from thalweg.cli.run.job import Job
 from thalweg.operators.plan import Plan
 from thalweg.runtime.worker.collector import Collector
 from thalweg.runtime.worker.drain import Drain, refuse_loops
+from thalweg.runtime.worker.guest import Guest
 from thalweg.runtime.worker.host import started_worker
 from thalweg.runtime.worker.worker import Worker
 
@@ -18,23 +20,27 @@ if TYPE_CHECKING:
     from thalweg.server.handles.local import LocalHandle
 
 
-def work(plan: Plan, job: Job, broker: Broker, handle: LocalHandle | None, *, show_progress: bool) -> None:
+def work(
+    plan: Plan, job: Job, broker: Broker, handle: LocalHandle | None, *, show_progress: bool, guest: Guest | None = None
+) -> None:
     """Returns when the worker is stopped, or has drained. With no `handle`, no report is ever made."""
     if job.settings.drain:
         refuse_loops(plan)  # Before anything is created.
-    with started_worker(plan, job.settings, broker, job.connection.registry(), job.directory(plan.app)) as worker:
+    registry, directory = job.connection.registry(), job.directory(plan.app)
+    with started_worker(plan, job.settings, broker, registry, directory, guest) as worker:
         reporter = handle.watch(worker) if handle else None
-        collector = Collector(worker)
+        collector = None if guest else Collector(worker)
 
         def poll() -> None:
             worker.poll()
-            collector.after_poll()
+            if collector:
+                collector.after_poll()
             if reporter:
                 reporter.after_poll()
 
         try:
             if job.settings.drain:
-                _drain(worker, poll)
+                _drain(worker, poll, show_progress)
             else:
                 _run(worker, poll, show_progress)
         finally:
@@ -58,11 +64,11 @@ def _show_restores(worker: Worker, poll: Callable[[], None]) -> None:
             bar.total = bar.n + sum(restore.follower.total - restore.follower.done for restore in restores)
 
 
-def _drain(worker: Worker, poll: Callable[[], None]) -> None:
+def _drain(worker: Worker, poll: Callable[[], None], show_progress: bool) -> None:
     drain = Drain(worker)
-    with progress_bar("Draining") as bar:
+    with progress_bar("Draining") if show_progress else nullcontext() as bar:
         while not (worker.stopping or drain.advance()):
             poll()
-            if not bar.disable:
+            if bar is not None and not bar.disable:
                 read, bar.total = drain.extent()
                 bar.update(read - bar.n)

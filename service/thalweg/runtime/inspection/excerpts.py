@@ -60,7 +60,7 @@ class Excerpt(Struct, frozen=True):
 
     slots: list[SlotExcerpt]
     resume: bytes | None
-    """The first key that it has not looked at, or `None` if it has reached the scan's end."""
+    """It has looked at every key before this one. It is `None` if it has reached the scan's end."""
 
 
 class CommittedSlot(NamedTuple):
@@ -120,15 +120,16 @@ def take_excerpt(
     queries: dict[int, Queries] = {}
     found: dict[int, list[bytes]] = {}
     ordered = merge(*(zip(_keys(plan, scan, slot.disk), repeat(number)) for number, slot in slots.items()))
-    count, size, deadline, resume = 0, 0, None, None
+    count, size, last, deadline, resume = 0, 0, b"", None, None
     for key, holders in groupby(ordered, itemgetter(0)):
         if scan.end is not None and key >= scan.end:
             break
         if deadline is None:  # Finding the first key takes a seek in every run, and each page must get further.
             deadline = clock.elapsed() + _MOST_SECONDS
         elif count >= min(scan.limit, MOST_KEYS) or size >= MOST_BYTES or clock.elapsed() > deadline:
-            resume = key
+            resume = shortest_between(last, key)
             break
+        last = key
         for _, number in holders:
             disk = disks[number]
             if number not in queries:
@@ -156,6 +157,12 @@ def merge_excerpts(excerpts: Sequence[Excerpt]) -> tuple[list[tuple[bytes, list[
             if resume is None or key < resume:
                 holders.setdefault(key, []).append(part)
     return sorted(holders.items(), key=itemgetter(0)), resume
+
+
+def shortest_between(before: bytes, key: bytes) -> bytes:
+    """Returns the shortest start of a scan that takes in `key` but not `before`, since a start has to fit in a URL."""
+    same = next((at for at, pair in enumerate(zip(before, key, strict=False)) if pair[0] != pair[1]), len(before))
+    return key[: same + 1]
 
 
 def _rows(plan: Plan, store: str) -> Section[Any]:

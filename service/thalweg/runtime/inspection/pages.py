@@ -19,6 +19,7 @@ from thalweg.runtime.inspection.excerpts import (
     holds_something,
     key_codec,
     merge_excerpts,
+    shortest_between,
 )
 
 
@@ -86,7 +87,7 @@ class Readable:
         rows: list[Row] = []
         for key, holders in keys:
             if len(rows) == limit:
-                return Page(rows, key)
+                return Page(rows, shortest_between(rows[-1].encoded_key, key))
             part = holders[0] if len(holders) == 1 else min(holders, key=lambda part: part.number != home(key))
             if part.number not in queries:
                 queries[part.number] = Queries.on(part, self.plan, registry, clock)

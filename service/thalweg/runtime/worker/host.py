@@ -1,4 +1,4 @@
-"""One worker as the whole of a process: its disk, its signals and its loop."""
+"""What a worker needs of its process: its disk, its share of the open files, and a way to be stopped."""
 
 import logging
 import signal
@@ -17,6 +17,7 @@ from thalweg.runtime.deployment.members import wait_until_stopped
 from thalweg.runtime.deployment.startup import prepare_patiently
 from thalweg.runtime.memory import MemoryBudget
 from thalweg.runtime.settings import Settings
+from thalweg.runtime.worker.guest import Guest
 from thalweg.runtime.worker.watchdog import logging_when_stuck
 from thalweg.runtime.worker.worker import Worker
 from thalweg.state.directory import claim
@@ -31,9 +32,14 @@ _HANDLES_A_DATABASE: Final = 6
 
 @contextmanager
 def started_worker(
-    plan: Plan, settings: Settings, broker: Broker, registry: Registry | None, directory: Path
+    plan: Plan,
+    settings: Settings,
+    broker: Broker,
+    registry: Registry | None,
+    directory: Path,
+    guest: Guest | None = None,
 ) -> Iterator[Worker]:
-    """A worker that SIGTERM and Ctrl-C ask to leave. It commits on the way out, unless it failed."""
+    """A worker that SIGTERM and Ctrl-C, or else its `guest`, ask to leave. Unless it failed, it commits at its end."""
     clock = SystemClock()
     _refuse_missing_registry(plan, registry)
     check_destinations(plan)  # The worker waits out an outage, and checks again after it.
@@ -43,12 +49,14 @@ def started_worker(
         except DiskUnusableError as error:
             raise RefusedError(str(error)) from None
         if settings.drain:
-            wait_until_stopped(broker, plan.app, clock)
-        layout = prepare_patiently(broker, plan, settings, clock)
-        disks = RocksDisks(directory, MemoryBudget.of(settings.memory).disks, open_files(layout.slots))
+            wait_until_stopped(broker, plan.app, guest or clock)
+        layout = prepare_patiently(broker, plan, settings, guest or clock)
+        files = open_files(layout.slots, may_raise_limit=guest is None)
+        disks = RocksDisks(directory, MemoryBudget.of(settings.memory).disks, files)
         worker = Worker(layout, settings, broker, disks, clock, settings.instance_id or identity, registry)
-        stack.enter_context(_on_signals(worker.leave))
-        stack.enter_context(logging_when_stuck(worker))
+        stack.enter_context(guest.running(worker) if guest else _on_signals(worker.leave))
+        if not settings.debug:
+            stack.enter_context(logging_when_stuck(worker))
         log.info("running %r, %s, with %d slots and state in %s", plan.app, settings.guarantee, layout.slots, directory)
         try:
             yield worker
@@ -86,14 +94,15 @@ def _on_signals(stop: Callable[[], None]) -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def open_files(slots: int) -> int:
-    """How many table files each database may keep open, after raising the limit as far as it goes."""
+def open_files(slots: int, *, may_raise_limit: bool = True) -> int:
+    """How many table files each database may keep open. If it may, it first raises the limit as far as that goes."""
     limit = 1024
     with suppress(ImportError):
         import resource
 
         limit, ceiling = resource.getrlimit(resource.RLIMIT_NOFILE)
-        with suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (ceiling, ceiling))
-            limit = ceiling
+        if may_raise_limit:
+            with suppress(ValueError, OSError):
+                resource.setrlimit(resource.RLIMIT_NOFILE, (ceiling, ceiling))
+                limit = ceiling
     return max(1, min((limit - _HANDLES_FOR_THE_REST) // slots - _HANDLES_A_DATABASE, 1000))

@@ -10,7 +10,9 @@ from typing import Any, Protocol, cast
 
 from msgspec.structs import replace
 
+from thalweg.runtime.inspection.excerpts import Excerpt, Scan
 from thalweg.runtime.worker.query_queue import NotHereError
+from thalweg.runtime.worker.scans import answer_scan
 from thalweg.runtime.worker.watchdog import find_stuck
 from thalweg.runtime.worker.worker import Worker
 from thalweg.server.lookups import Found, KeyLookup, render
@@ -19,12 +21,15 @@ from thalweg.server.telemetry.reporter import Reporter
 
 
 class WorkerHandle(Protocol):
-    """What the server may ask of a worker. It is safe on any thread, and neither call waits for the worker."""
+    """What the server may ask of a worker. It is safe on any thread, and no call waits for the worker."""
 
     def report(self) -> Report: ...
 
     def ask(self, lookup: KeyLookup) -> Future[Found]:
         """It fails with `NotHereError` when asking again may help."""
+
+    def scan(self, scan: Scan) -> Future[Excerpt]:
+        """It fails as `ask` does."""
 
 
 class LocalHandle:
@@ -74,9 +79,14 @@ class LocalHandle:
         queue, show = (worker.standby_queries, from_standby) if is_stale else (worker.queries, from_owner)
         return cast("Future[Found]", queue.ask(lookup.store, lookup.key, lookup.slot, show))
 
+    def scan(self, scan: Scan) -> Future[Excerpt]:
+        if (watched := self._watched) is None:
+            return refused("the worker is not running")
+        return watched[0].queries.submit(lambda _: answer_scan(watched[0], scan))
 
-def refused(reason: str) -> Future[Found]:
-    answer: Future[Found] = Future()
+
+def refused(reason: str) -> Future[Any]:
+    answer: Future[Any] = Future()
     answer.set_exception(NotHereError(reason))
     return answer
 

@@ -14,12 +14,14 @@ from typing import Any, Final
 import msgspec
 
 from thalweg.core.errors import ThalwegError
+from thalweg.runtime.inspection.excerpts import Excerpt, Scan
 from thalweg.runtime.worker.query_queue import NotHereError
 from thalweg.server.handles.local import WorkerHandle, refused
 from thalweg.server.lookups import Found, KeyLookup
 from thalweg.server.telemetry.report import Report
 
 _REPORT_EVERY: Final = 0.5
+_LAST_WORDS_WITHIN: Final = 2.0
 _MOST_UNSENT: Final = 1000
 
 
@@ -28,15 +30,25 @@ class _Ask(msgspec.Struct, tag=True):
     lookup: KeyLookup
 
 
+class _AskScan(msgspec.Struct, tag=True):
+    number: int
+    scan: Scan
+
+
 class _Answer(msgspec.Struct, tag=True):
     number: int
     found: Found = msgspec.field(default_factory=Found)
+    excerpt: Excerpt | None = None
     failure: str | None = None
     passing: bool = False
 
 
 class _Reported(msgspec.Struct, tag=True):
     report: Report
+
+
+class _Failed(msgspec.Struct, tag=True):
+    reason: str
 
 
 class _Channel:
@@ -46,6 +58,7 @@ class _Channel:
         self._pipe = pipe
         self._unsent: Queue[object] = Queue(_MOST_UNSENT)
         self._ended = False
+        self._failure_sent = threading.Event()
         _in_background(self._write)
         _in_background(self._read, on_message, on_end)
 
@@ -53,13 +66,20 @@ class _Channel:
         with suppress(Full):
             self._unsent.put_nowait(message)
 
+    def send_last(self, message: _Failed) -> None:
+        """Gives the message a moment to leave, before the process ends."""
+        self.send(message)
+        self._failure_sent.wait(_LAST_WORDS_WITHIN)
+
     def _write(self) -> None:
         with suppress(OSError):
             while not self._ended:
-                self._pipe.send_bytes(msgspec.msgpack.encode(self._unsent.get()))
+                self._pipe.send_bytes(msgspec.msgpack.encode(message := self._unsent.get()))
+                if isinstance(message, _Failed):
+                    self._failure_sent.set()
 
     def _read(self, on_message: Callable[[Any], None], on_end: Callable[[], None]) -> None:
-        decode = msgspec.msgpack.Decoder(_Ask | _Answer | _Reported).decode
+        decode = msgspec.msgpack.Decoder(_Ask | _AskScan | _Answer | _Reported | _Failed).decode
         with suppress(EOFError, OSError):
             while True:
                 on_message(decode(self._pipe.recv_bytes()))
@@ -76,7 +96,9 @@ class RemoteHandle:
         self._heard: tuple[Report, float] | None = None
         self._starts = 0
         self._numbers = count()
-        self._asked: dict[int, Future[Found]] = {}
+        self._asked: dict[int, Future[Any]] = {}
+        self.failure: str | None = None
+        """What the worker has said of why it ends."""
 
     def connect(self, pipe: Connection) -> None:
         self._starts += 1
@@ -88,21 +110,29 @@ class RemoteHandle:
         return msgspec.structs.replace(report, silent_for=silent_for, restarts=max(0, self._starts - 1))
 
     def ask(self, lookup: KeyLookup) -> Future[Found]:
+        return self._request(lambda number: _Ask(number, lookup))
+
+    def scan(self, scan: Scan) -> Future[Excerpt]:
+        return self._request(lambda number: _AskScan(number, scan))
+
+    def _request(self, message: Callable[[int], object]) -> Future[Any]:
         if self._channel is None or self._heard is None:
             return refused("the worker is not running")
         number = next(self._numbers)
         answer = self._asked[number] = Future()
         answer.add_done_callback(lambda _: self._asked.pop(number, None))
-        self._channel.send(_Ask(number, lookup))
+        self._channel.send(message(number))
         return answer
 
-    def _receive(self, message: _Answer | _Reported) -> None:
-        if isinstance(message, _Reported):
+    def _receive(self, message: _Answer | _Reported | _Failed) -> None:
+        if isinstance(message, _Failed):
+            self.failure = message.reason
+        elif isinstance(message, _Reported):
             self._heard = message.report, time.monotonic()
         elif answer := self._asked.get(message.number):
             with suppress(InvalidStateError):  # The caller gave up meanwhile.
                 if message.failure is None:
-                    answer.set_result(message.found)
+                    answer.set_result(message.excerpt or message.found)
                 else:
                     answer.set_exception((NotHereError if message.passing else ThalwegError)(message.failure))
 
@@ -112,18 +142,26 @@ class RemoteHandle:
             self._receive(_Answer(number, failure="the worker has stopped", passing=True))
 
 
-def answer_supervisor(pipe: Connection, handle: WorkerHandle | None, on_orphaned: Callable[[], None]) -> None:
-    """The worker's end, on threads of its own. With no `handle` it only watches for the supervisor's end."""
+def answer_supervisor(
+    pipe: Connection, handle: WorkerHandle | None, on_orphaned: Callable[[], None]
+) -> Callable[[str], None]:
+    """The worker's end, on threads of its own. With no `handle` it only watches for the supervisor's end.
 
-    def take(ask: _Ask) -> None:
+    Returns a function with which the worker tells why it has failed.
+    """
+
+    def take(ask: _Ask | _AskScan) -> None:
         assert handle
-        handle.ask(ask.lookup).add_done_callback(partial(reply, ask.number))
+        answer = handle.ask(ask.lookup) if isinstance(ask, _Ask) else handle.scan(ask.scan)
+        answer.add_done_callback(partial(reply, ask.number))
 
-    def reply(number: int, answer: Future[Found]) -> None:
+    def reply(number: int, answer: Future[Any]) -> None:
         if error := answer.exception():
             channel.send(_Answer(number, failure=str(error), passing=isinstance(error, NotHereError)))
+        elif isinstance(found := answer.result(), Excerpt):
+            channel.send(_Answer(number, excerpt=found))
         else:
-            channel.send(_Answer(number, answer.result()))
+            channel.send(_Answer(number, found))
 
     def keep_reporting(handle: WorkerHandle) -> None:
         while True:
@@ -133,6 +171,7 @@ def answer_supervisor(pipe: Connection, handle: WorkerHandle | None, on_orphaned
     channel = _Channel(pipe, take, on_orphaned)
     if handle:
         _in_background(keep_reporting, handle)
+    return lambda reason: channel.send_last(_Failed(reason.encode(errors="backslashreplace").decode()))
 
 
 def _in_background(target: Callable[..., None], *arguments: object) -> None:

@@ -1,6 +1,7 @@
 """Passes a query to the instance that owns its slot, or to one that has a standby for it."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Final
 
@@ -36,6 +37,13 @@ class Forwarder:
         if isinstance(refused, NotHereError):
             raise refused
         return refused
+
+    async def by_owner(self, slots: Iterable[int]) -> list[list[int]]:
+        """Groups slots by the worker that was last known to run them."""
+        roster, groups = await self._roster(_TRUSTED_FOR), defaultdict[WorkerInfo | None, list[int]](list)
+        for slot in sorted(slots):
+            groups[_owner(roster, slot)].append(slot)
+        return list(groups.values())
 
     async def to_standbys(self, slot: int, target: str, timeout: float) -> Reply:
         """It goes by the last roster that was read, since Kafka may be what is away."""

@@ -11,7 +11,6 @@ from urllib.parse import unquote, unquote_to_bytes
 import msgspec
 from msgspec.structs import replace
 
-from thalweg.core.codec import Registry
 from thalweg.core.errors import ThalwegError
 from thalweg.core.time import END_OF_TIME, NO_TIME, epoch_millis
 from thalweg.runtime.inspection.excerpts import key_codec
@@ -19,25 +18,16 @@ from thalweg.runtime.worker.query_queue import NotHereError
 from thalweg.server.display import as_json, shown
 from thalweg.server.handles.local import WorkerHandle
 from thalweg.server.http.forwarding import Forwarder
+from thalweg.server.http.reading import SLACK, StoreReader
+from thalweg.server.http.refusals import RefusalError, refusal
+from thalweg.server.http.scans import SCAN_PARAMETERS, answer_page, answer_peer
 from thalweg.server.lookups import KeyLookup, holds_windows, parse_key
-from thalweg.server.peers import Reply
-from thalweg.server.status.collector import Shared, StatusCollector
+from thalweg.server.peers import SCAN_PATH, Reply
+from thalweg.server.status.collector import StatusCollector
 
 _MOST_AT_ONCE: Final = 400
-_SLACK: Final = 5.0
 _SLACK_WITH_A_STANDBY: Final = 1.0
 _MAX_STALENESS: Final = "max_staleness"
-_SAMPLE_AGAIN: Final = 1.0
-"""Seconds before a failed sampling of keys is tried again. One that succeeds is kept."""
-
-
-class _RefusalError(Exception):
-    def __init__(self, status: int, reason: str) -> None:
-        self.reply = refusal(status, reason)
-
-
-def refusal(status: int, reason: str) -> Reply:
-    return Reply(status, as_json({"error": reason}))
 
 
 class StoreQueries:
@@ -47,16 +37,15 @@ class StoreQueries:
         self,
         collector: StatusCollector,
         workers: Sequence[WorkerHandle],
-        registry: Registry | None,
+        reader: StoreReader,
         commit_interval: float,
     ) -> None:
         self._collector = collector
         self._plan = collector.cluster.plan
         self._workers = workers
-        self._registry = registry
-        self._sampled_layout = Shared(lambda: asyncio.to_thread(collector.cluster.sampled_layout), _SAMPLE_AGAIN)
+        self._reader = reader
         self._forwarder = Forwarder(collector, workers)
-        self._patience = commit_interval + _SLACK
+        self._patience = commit_interval + SLACK
         self._short_patience = commit_interval + _SLACK_WITH_A_STANDBY
         self._under_way = 0
 
@@ -66,33 +55,48 @@ class StoreQueries:
             return refusal(503, "too many queries are waiting")
         self._under_way += 1
         try:
+            if target.startswith(SCAN_PATH):
+                return await answer_peer(self._reader, self._plan, target.partition("?")[2])
             return await self._answer(target, forwarded)
-        except _RefusalError as error:
+        except RefusalError as error:
             return error.reply
         except NotHereError as error:
             return refusal(503, str(error))
+        except ThalwegError as error:
+            return refusal(500, f"{error!s:.600}")
         finally:
             self._under_way -= 1
 
     async def _answer(self, target: str, forwarded: bool) -> Reply:
         store, spelt, options = _split(target)
         if store not in self._plan.exposed:
-            raise _RefusalError(404, f"no store named {store!r:.80} is exposed")
-        if spelt is None:
-            raise _RefusalError(400, f"give a key, as /stores/{store}/KEY or /stores/{store}?key=KEY")
+            raise RefusalError(404, f"no store named {store!r:.80} is exposed")
+        paging = {name: options.pop(name) for name in SCAN_PARAMETERS if name in options}
+        if paging and (spelt is not None or _MAX_STALENESS in options):
+            raise RefusalError(
+                400, f"{min(paging)} is for a page of a store, which takes no key and no {_MAX_STALENESS}"
+            )
+        if spelt is None and not paging:
+            raise RefusalError(
+                400,
+                f"give a key, as /stores/{store}/KEY or /stores/{store}?key=KEY, or ask for a page, as "
+                f"/stores/{store}?limit=100",
+            )
         max_staleness = _milliseconds(options.pop(_MAX_STALENESS, None))
         if options and not holds_windows(self._plan, store):
-            raise _RefusalError(400, f"from and to are for windows, and {store!r} holds none")
+            raise RefusalError(400, f"from and to are for windows, and {store!r} holds none")
         start, end = _time(options, "from", NO_TIME), _time(options, "to", END_OF_TIME)
+        if spelt is None:
+            return await answer_page(self._reader, self._plan, KeyLookup(store, b"", 0, start, end), paging)
         try:
             key, stored = parse_key(key_codec(self._plan, store), spelt)
         except ValueError as error:
-            raise _RefusalError(400, str(error)) from None
+            raise RefusalError(400, str(error)) from None
 
         if store not in self._plan.stores:
             # Every worker has all of a global table. Asking always the same one keeps its answers in order.
             return await self._ask(self._workers[0], key, KeyLookup(store, stored, 0))
-        lookup = KeyLookup(store, stored, await self._slot_of(store, stored), start, end)
+        lookup = KeyLookup(store, stored, await self._reader.slot_of(store, stored), start, end)
         if max_staleness is None:
             return await self._ask_owner(key, lookup, target, forwarded)
         # The owner gets no such parameter: it may be of a release that has none, or have just become a standby.
@@ -121,16 +125,6 @@ class StoreQueries:
             raise NotHereError(f"slot {lookup.slot} has no standby here that is current enough")
         return await self._forwarder.to_standbys(lookup.slot, target, self._patience + 1)
 
-    async def _slot_of(self, store: str, key: bytes) -> int:
-        try:
-            layout = self._collector.cluster.known_layout or await self._collector.layout.get()
-            if self._registry is None:
-                return layout.slot_of(store, key, None)
-            layout = await self._sampled_layout.get()
-            return await asyncio.to_thread(layout.slot_of, store, key, self._registry)
-        except ThalwegError as error:
-            raise NotHereError(str(error)) from None
-
     async def _ask(self, worker: WorkerHandle, key: object, lookup: KeyLookup) -> Reply:
         try:
             found = await asyncio.wait_for(asyncio.wrap_future(worker.ask(lookup)), self._patience)
@@ -153,9 +147,9 @@ def _split(target: str) -> tuple[str, bytes | None, dict[str, bytes]]:
     options: dict[str, bytes] = {}
     for pair in filter(None, query.split("&")):
         name, _, value = pair.partition("=")
-        if name not in ("from", "to", _MAX_STALENESS, *(() if slash else ("key",))) or name in options:
-            raise _RefusalError(400, f"the parameter {unquote(name)!r:.80} is unknown or repeated")
-        options[name] = _unquoted(value.replace("+", " ") if name == "key" else value)
+        if name not in ("from", "to", _MAX_STALENESS, *(() if slash else ("key", *SCAN_PARAMETERS))) or name in options:
+            raise RefusalError(400, f"the parameter {unquote(name)!r:.80} is unknown or repeated")
+        options[name] = _unquoted(value.replace("+", " ") if name in ("key", "start", "end") else value)
     return unquote(store), _unquoted(rest) if slash else options.pop("key", None), options
 
 
@@ -165,7 +159,7 @@ def _unquoted(text: str) -> bytes:
 
 def _milliseconds(spelt: bytes | None) -> int | None:
     if spelt is not None and not re.fullmatch(rb"\d{1,18}", spelt):
-        raise _RefusalError(400, f"{_MAX_STALENESS} is a number of milliseconds, such as 5000")
+        raise RefusalError(400, f"{_MAX_STALENESS} is a number of milliseconds, such as 5000")
     return None if spelt is None else int(spelt)
 
 
@@ -178,4 +172,4 @@ def _time(options: Mapping[str, bytes], name: str, default: int) -> int:
         return epoch_millis(datetime.fromisoformat(options[name].decode()))
     except ValueError:
         reason = f"{name} is epoch milliseconds, or a time with a zone such as 2030-01-01T12:00:00Z"
-        raise _RefusalError(400, reason) from None
+        raise RefusalError(400, reason) from None

@@ -2,8 +2,8 @@
 
 import hmac
 import logging
-from collections.abc import Awaitable, Callable, Sequence
-from typing import Final
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Final, Protocol
 
 import msgspec
 from aiohttp import web
@@ -12,10 +12,13 @@ from prometheus_client import generate_latest
 from thalweg.core.codec import Registry
 from thalweg.runtime.settings import Settings
 from thalweg.server.handles.local import WorkerHandle
-from thalweg.server.http.queries import StoreQueries, refusal
+from thalweg.server.http.queries import StoreQueries
+from thalweg.server.http.reading import StoreReader
+from thalweg.server.http.refusals import refusal
 from thalweg.server.page import live_page
-from thalweg.server.peers import APP_HEADER, FORWARDED_HEADER, REPORTS_PATH, Reply
+from thalweg.server.peers import APP_HEADER, FORWARDED_HEADER, REPORTS_PATH, SCAN_PATH, Reply
 from thalweg.server.status.collector import Shared, StatusCollector
+from thalweg.server.status.status import Status
 from thalweg.server.telemetry.metrics import PrometheusMetrics
 from thalweg.server.telemetry.report import Report
 
@@ -24,6 +27,23 @@ log = logging.getLogger("thalweg")
 _UNGUARDED: Final = ("/healthz", "/readyz", "/metrics")
 _STATUS_LASTS: Final = 0.5
 _LEAST_PATIENCE: Final = 30.0
+
+
+class Request(Protocol):
+    """What the routes read of a request, whichever server it came to."""
+
+    @property
+    def method(self) -> str: ...
+
+    @property
+    def raw_path(self) -> str:
+        """The path and the query, still percent-encoded."""
+
+    @property
+    def headers(self) -> Mapping[str, str]: ...
+
+    @property
+    def body_exists(self) -> bool: ...
 
 
 class Routes:
@@ -43,7 +63,8 @@ class Routes:
         self._token = token
         # A commit, an abort and a new writer can each take a transaction's time-out.
         self._longest_silence = max(_LEAST_PATIENCE, 6 * settings.transaction_timeout)
-        self._queries = StoreQueries(collector, workers, registry, settings.commit_interval)
+        self.reader = StoreReader(collector, workers, registry, settings.commit_interval)
+        self._queries = StoreQueries(collector, workers, self.reader, settings.commit_interval)
         self._status = Shared(self._take_status, _STATUS_LASTS)
         self._page = live_page()
         self._handlers: dict[str, Callable[[], Awaitable[web.Response]]] = {
@@ -55,7 +76,7 @@ class Routes:
             REPORTS_PATH: self._own_reports,
         }
 
-    async def handle(self, request: web.BaseRequest) -> web.Response:
+    async def handle(self, request: Request) -> web.Response:
         try:
             response = await self._route(request)
         except Exception:
@@ -68,7 +89,7 @@ class Routes:
             response.headers["Retry-After"] = "1"
         return response
 
-    async def _route(self, request: web.BaseRequest) -> web.Response:
+    async def _route(self, request: Request) -> web.Response:
         target = request.raw_path
         path = target.partition("?")[0]
         if path not in _UNGUARDED and not self._admits(request):
@@ -83,13 +104,13 @@ class Routes:
             return response
         if request.body_exists:
             return _json(refusal(413, "a request takes no body"))
-        if path.startswith("/stores/"):
+        if path.startswith("/stores/") or path == SCAN_PATH:
             return _json(await self._queries.answer(target, forwarded=FORWARDED_HEADER in request.headers))
         if path not in self._handlers:
             return _json(refusal(404, "there is /, /healthz, /readyz, /metrics, /status and /stores/<name>/<key>"))
         return await self._handlers[path]()
 
-    def _admits(self, request: web.BaseRequest) -> bool:
+    def _admits(self, request: Request) -> bool:
         if self._token is None:
             return True
         scheme, _, given = request.headers.get("Authorization", "").partition(" ")
@@ -100,31 +121,34 @@ class Routes:
         return web.Response(text=self._page.html, content_type="text/html", headers=headers)
 
     async def _health(self) -> web.Response:
-        for number, report in enumerate(self._reports()):
+        for number, report in enumerate(self.reports()):
             if report.silent_for > self._longest_silence:
                 return web.Response(status=503, text=f"worker {number} {report.stuck_words()}\n")
         return web.Response(text="ok\n")
 
     async def _readiness(self) -> web.Response:
-        for number, report in enumerate(self._reports()):
+        for number, report in enumerate(self.reports()):
             if not report.is_ready:
                 return web.Response(status=503, text=f"worker {number} is starting, catching up or stopping\n")
         return web.Response(text="ok\n")
 
     async def _metrics(self) -> web.Response:
-        text = generate_latest(PrometheusMetrics(self._plan, self._reports()))
+        text = generate_latest(PrometheusMetrics(self._plan, self.reports()))
         return web.Response(body=text, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
 
     async def _whole_status(self) -> web.Response:
         return _json(Reply(200, await self._status.get()))
 
     async def _take_status(self) -> bytes:
-        return msgspec.json.encode(await self._collector.status(self._reports()))
+        return msgspec.json.encode(await self.status())
+
+    async def status(self) -> Status:
+        return await self._collector.status(self.reports())
 
     async def _own_reports(self) -> web.Response:
-        return _json(Reply(200, msgspec.json.encode(self._reports())))
+        return _json(Reply(200, msgspec.json.encode(self.reports())))
 
-    def _reports(self) -> list[Report]:
+    def reports(self) -> list[Report]:
         return [worker.report() for worker in self._workers]
 
 

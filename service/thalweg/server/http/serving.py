@@ -5,11 +5,11 @@ import logging
 import socket
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Final
+from typing import Any, Final, TypeVar
 
 from aiohttp import web
 
@@ -28,12 +28,37 @@ _LONGEST_LINE: Final = 8190
 _CPU_SHARE: Final = 0.2
 _CPU_SLICE: Final = 0.005
 
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Serving:
+    """A server that runs, as other threads of its process reach it."""
+
+    routes: Routes
+    loop: asyncio.AbstractEventLoop
+    throttle: Callable[[], None]
+
+    def submit(self, call: Callable[["Serving"], Coroutine[Any, Any, T]]) -> Future[T] | None:
+        """Runs a call as a request is run, or returns `None` if the server has stopped."""
+
+        async def throttled() -> T:
+            self.throttle()
+            return await call(self)
+
+        try:
+            return asyncio.run_coroutine_threadsafe(work := throttled(), self.loop)
+        except RuntimeError:
+            work.close()
+            return None
+
 
 @dataclass(frozen=True)
 class Server:
     """The HTTP server of one instance. It serves for as long as `running` is entered."""
 
-    listener: socket.socket
+    listener: socket.socket | None
+    """Without one, only this process can call it."""
     plan: Plan
     settings: Settings
     broker: Broker
@@ -45,8 +70,8 @@ class Server:
     """A worker shares the interpreter, and needs its lock."""
 
     @contextmanager
-    def running(self) -> Iterator[None]:
-        started: Future[None] = Future()
+    def running(self) -> Iterator[Serving]:
+        started: Future[Serving] = Future()
         stop: Future[None] = Future()
 
         def run() -> None:
@@ -60,20 +85,19 @@ class Server:
         thread = threading.Thread(target=run, name="thalweg-http", daemon=True)
         thread.start()
         try:
-            started.result()
-            yield
+            yield started.result()
         finally:
             stop.set_result(None)
             thread.join()
 
-    async def _serve(self, started: Future[None], stop: Future[None]) -> None:
+    async def _serve(self, started: Future[Serving], stop: Future[None]) -> None:
         peers = Peers(self.plan.app, self.token)
         collector = StatusCollector(ClusterView(self.broker, self.plan, _KAFKA_TIMEOUT), peers, self.settings.advertise)
         routes, throttle = Routes(collector, self.workers, self.settings, self.registry, self.token), _CpuThrottle()
+        serving = Serving(routes, asyncio.get_running_loop(), throttle.apply if self.beside_worker else lambda: None)
 
         async def handle(request: web.BaseRequest) -> web.Response:
-            if self.beside_worker:
-                throttle.apply()
+            serving.throttle()
             return await routes.handle(request)
 
         server = web.Server(
@@ -88,8 +112,9 @@ class Server:
         runner = web.ServerRunner(server, shutdown_timeout=0.5)
         await runner.setup()
         try:
-            await web.SockSite(runner, self.listener, backlog=1024).start()
-            started.set_result(None)
+            if self.listener:
+                await web.SockSite(runner, self.listener, backlog=1024).start()
+            started.set_result(serving)
             await asyncio.wrap_future(stop)
         finally:
             await runner.cleanup()
