@@ -59,6 +59,8 @@ nav:
       - how-to/pydantic.md
       - how-to/protobuf-and-json-schema.md
       - how-to/debezium.md
+      - how-to/embedding.md
+      - how-to/reading-state.md
       - how-to/testing.md
       - how-to/deployment.md
       - how-to/security.md
@@ -89,6 +91,7 @@ nav:
       - reference/from-the-jvm.md
       - Python API:
           - thalweg.dsl: reference/api/dsl.md
+          - thalweg.service: reference/api/service.md
           - thalweg.testing: reference/api/testing.md
           - thalweg.faust: reference/api/faust.md
   - Explanation:

@@ -11,7 +11,7 @@ from types import TracebackType
 from typing import Any, TypeVar
 
 from thalweg.cli.failures import printable, traceback_of
-from thalweg.cli.run.instance import Instance
+from thalweg.cli.run.instance import InstanceSetup
 from thalweg.cli.run.supervisor import Supervisor
 from thalweg.cli.run.working import work
 from thalweg.core.errors import RefusedError, ThalwegError
@@ -42,7 +42,7 @@ def _event() -> Future[Any]:
 class Background:
     """Runs an instance until it fails, has drained, or is asked to leave. Any thread may use it."""
 
-    def __init__(self, instance: Instance, stack: ExitStack) -> None:
+    def __init__(self, instance: InstanceSetup, stack: ExitStack) -> None:
         """It closes `stack` at its end."""
         self.instance = instance
         self.started: Future[None] = _event()

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from thalweg.cli.connection import Connection
 from thalweg.cli.registry_flags import take_registry_settings
-from thalweg.cli.run.instance import Instance, set_up
+from thalweg.cli.run.instance import InstanceSetup, set_up
 from thalweg.cli.run.logs import Logs
 from thalweg.cli.run.supervisor import CHILD
 from thalweg.core.errors import RefusedError
@@ -17,7 +17,7 @@ from thalweg.service.logs import own_logger_set_up
 from thalweg.service.options import as_flags
 
 
-def instance_of(app: Topology, keywords: Mapping[str, object], stack: ExitStack) -> Instance:
+def instance_of(app: Topology, keywords: Mapping[str, object], stack: ExitStack) -> InstanceSetup:
     """Checks all that can be checked without Kafka. What it opens stays open until `stack` is closed."""
     if not isinstance(app, Topology):
         raise RefusedError(f"the app must be a Topology, not {app!r:.80}")

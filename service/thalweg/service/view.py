@@ -9,7 +9,7 @@ from typing import Any, Final, Generic, TypeVar
 from msgspec.structs import replace
 
 from thalweg.runtime.inspection.excerpts import MOST_KEYS, Scan
-from thalweg.runtime.inspection.pages import Page, Readable
+from thalweg.runtime.inspection.pages import ScanPage, Readable
 from thalweg.runtime.worker.query_queue import NotHereError
 from thalweg.server.http.serving import Serving
 from thalweg.service.background import Background, NotReadyError
@@ -70,7 +70,7 @@ class View(Generic[K, R]):
         found: R = await self._patiently(partial(serving.routes.reader.get, self._readable, key))
         return found
 
-    async def _page(self, scan: Scan, serving: Serving) -> Page:
+    async def _page(self, scan: Scan, serving: Serving) -> ScanPage:
         return await self._patiently(partial(serving.routes.reader.page, self._readable, scan))
 
     async def _patiently(self, read: Callable[[], Awaitable[T]]) -> T:
@@ -99,7 +99,7 @@ class _Cursor:
             return None
         return replace(self._scan, start=self._start, limit=min(self._left or MOST_KEYS, MOST_KEYS))
 
-    def take(self, page: Page) -> list[tuple[Any, Any]]:
+    def take(self, page: ScanPage) -> list[tuple[Any, Any]]:
         self._start = page.resume
         if self._left is not None:
             self._left -= len(page.rows)

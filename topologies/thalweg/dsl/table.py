@@ -21,7 +21,7 @@ from thalweg.operators.stateless import Map
 from thalweg.operators.tables.joins import LookupSpec, TableJoinSpec
 from thalweg.operators.tables.regroup import MoveCodec, RegroupSpec
 from thalweg.operators.tables.rows import TableFormat
-from thalweg.operators.tables.views import View, ViewChangesSpec
+from thalweg.operators.tables.views import TableView, ViewChangesSpec
 from thalweg.operators.tables.writer import REPLACED
 
 if TYPE_CHECKING:
@@ -49,9 +49,9 @@ class Table(Store[K, V | None], Generic[K, V]):
     When a key changes several times in quick succession, only its last change is sure to be passed on.
     """
 
-    def __init__(self, stored: tuple[StoredTable, ...], value: MaybeCodec, view: View | None = None) -> None:
+    def __init__(self, stored: tuple[StoredTable, ...], value: MaybeCodec, view: TableView | None = None) -> None:
         self._stored, self._value, self._derived = stored, value, view is not None
-        self._view = view or View.of(stored[0].format)
+        self._view = view or TableView.of(stored[0].format)
         self._graph = stored[0].changes.graph
         self._store_name = None if self._derived else stored[0].format.name
         self._changes = None if self._derived else stored[0].changes

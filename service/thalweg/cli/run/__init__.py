@@ -11,7 +11,7 @@ from thalweg.cli.check import accept_change_option
 from thalweg.cli.connection import Connection
 from thalweg.cli.http_flags import ADDRESS, token_option
 from thalweg.cli.options import DURATION, SIZE, app_argument, connection_options, topic_config_option
-from thalweg.cli.run.instance import Instance, set_up
+from thalweg.cli.run.instance import InstanceSetup, set_up
 from thalweg.cli.run.logs import LEVELS, LogFormat, Logs
 from thalweg.cli.run.working import work
 from thalweg.core.errors import ThalwegError
@@ -99,7 +99,7 @@ def command(app: Topology, connection: Connection, log_format: LogFormat, log_le
     context.exit(code)
 
 
-def _run_alone(instance: Instance, stack: ExitStack) -> int:
+def _run_alone(instance: InstanceSetup, stack: ExitStack) -> int:
     plan, job, handle = instance.plan, instance.job, None
     broker = stack.enter_context(job.connection.broker(plan.app))
     if instance.listener:
@@ -111,7 +111,7 @@ def _run_alone(instance: Instance, stack: ExitStack) -> int:
     return 0
 
 
-def _run_several(instance: Instance, stack: ExitStack) -> int:
+def _run_several(instance: InstanceSetup, stack: ExitStack) -> int:
     from thalweg.cli.run.supervisor import Supervisor
 
     supervisor = Supervisor(instance.worker_jobs())

@@ -29,7 +29,7 @@ log = logging.getLogger("thalweg")
 
 
 @dataclass(frozen=True)
-class Instance:
+class InstanceSetup:
     """The checked flags, and the socket on which it is to serve HTTP."""
 
     plan: Plan
@@ -74,7 +74,7 @@ def set_up(
     accept_change: tuple[str, ...],
     drop_unreadable: tuple[str, ...],
     **named_as_settings: Any,
-) -> Instance:
+) -> InstanceSetup:
     """Checks the flags, and asks nothing of Kafka. The socket stays open until `stack` is closed."""
     if unknown := sorted(set(drop_unreadable) - plan.stores.keys()):
         stores = ", ".join(plan.stores) or "none"
@@ -94,7 +94,7 @@ def set_up(
         http = Address(http.host, listener.getsockname()[1])
         settings = replace(settings, advertise=str(advertise or seen_by_peers(http)))
         log.info("serving on http://%s, and to peers as %s", http, settings.advertise)
-    return Instance(plan, Job(app_reference, connection, settings, state_dir, logs), workers, listener, token)
+    return InstanceSetup(plan, Job(app_reference, connection, settings, state_dir, logs), workers, listener, token)
 
 
 def _check_advertise(http: Address | None, advertise: Address | None) -> None:

@@ -23,14 +23,14 @@ from thalweg.runtime.inspection.excerpts import (
 )
 
 
-class Row(NamedTuple):
+class ScanRow(NamedTuple):
     encoded_key: bytes
     key: Any
     value: Any
 
 
-class Page(NamedTuple):
-    rows: list[Row]
+class ScanPage(NamedTuple):
+    rows: list[ScanRow]
     resume: bytes | None
     """The encoded key at which the next page starts, or `None` if this is the last."""
 
@@ -80,21 +80,21 @@ class Readable:
         home: Callable[[bytes], int],
         registry: Registry | None,
         clock: Clock,
-    ) -> Page:
+    ) -> ScanPage:
         """Returns up to `limit` rows. Of several slots that hold a key, its `home` counts, as it does in a look-up."""
         keys, resume = merge_excerpts(excerpts)
         queries: dict[int, Queries] = {}
-        rows: list[Row] = []
+        rows: list[ScanRow] = []
         for key, holders in keys:
             if len(rows) == limit:
-                return Page(rows, shortest_between(rows[-1].encoded_key, key))
+                return ScanPage(rows, shortest_between(rows[-1].encoded_key, key))
             part = holders[0] if len(holders) == 1 else min(holders, key=lambda part: part.number != home(key))
             if part.number not in queries:
                 queries[part.number] = Queries.on(part, self.plan, registry, clock)
             value = self.compute(partial(queries[part.number].ask, key=key))
             if holds_something(self.plan, self.stores[0], value):
-                rows.append(Row(key, self._decode(key), value))
-        return Page(rows, resume)
+                rows.append(ScanRow(key, self._decode(key), value))
+        return ScanPage(rows, resume)
 
     def absent(self, key: bytes, registry: Registry | None, clock: Clock) -> Any:
         """Returns what a query gives for a key that the store does not hold, such as `None` or an empty list."""

@@ -47,7 +47,7 @@ class _Reported(msgspec.Struct, tag=True):
     report: Report
 
 
-class _Failed(msgspec.Struct, tag=True):
+class _Ending(msgspec.Struct, tag=True):
     reason: str
 
 
@@ -66,7 +66,7 @@ class _Channel:
         with suppress(Full):
             self._unsent.put_nowait(message)
 
-    def send_last(self, message: _Failed) -> None:
+    def send_last(self, message: _Ending) -> None:
         """Gives the message a moment to leave, before the process ends."""
         self.send(message)
         self._failure_sent.wait(_LAST_WORDS_WITHIN)
@@ -75,11 +75,11 @@ class _Channel:
         with suppress(OSError):
             while not self._ended:
                 self._pipe.send_bytes(msgspec.msgpack.encode(message := self._unsent.get()))
-                if isinstance(message, _Failed):
+                if isinstance(message, _Ending):
                     self._failure_sent.set()
 
     def _read(self, on_message: Callable[[Any], None], on_end: Callable[[], None]) -> None:
-        decode = msgspec.msgpack.Decoder(_Ask | _AskScan | _Answer | _Reported | _Failed).decode
+        decode = msgspec.msgpack.Decoder(_Ask | _AskScan | _Answer | _Reported | _Ending).decode
         with suppress(EOFError, OSError):
             while True:
                 on_message(decode(self._pipe.recv_bytes()))
@@ -124,8 +124,8 @@ class RemoteHandle:
         self._channel.send(message(number))
         return answer
 
-    def _receive(self, message: _Answer | _Reported | _Failed) -> None:
-        if isinstance(message, _Failed):
+    def _receive(self, message: _Answer | _Reported | _Ending) -> None:
+        if isinstance(message, _Ending):
             self.failure = message.reason
         elif isinstance(message, _Reported):
             self._heard = message.report, time.monotonic()
@@ -171,7 +171,7 @@ def answer_supervisor(
     channel = _Channel(pipe, take, on_orphaned)
     if handle:
         _in_background(keep_reporting, handle)
-    return lambda reason: channel.send_last(_Failed(reason.encode(errors="backslashreplace").decode()))
+    return lambda reason: channel.send_last(_Ending(reason.encode(errors="backslashreplace").decode()))
 
 
 def _in_background(target: Callable[..., None], *arguments: object) -> None:

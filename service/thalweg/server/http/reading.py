@@ -13,7 +13,7 @@ from thalweg.core.codec import Registry
 from thalweg.core.errors import RefusedError, ThalwegError
 from thalweg.runtime.deployment.topics import Layout
 from thalweg.runtime.inspection.excerpts import Excerpt, Scan, merge_excerpts
-from thalweg.runtime.inspection.pages import Page, Readable
+from thalweg.runtime.inspection.pages import ScanPage, Readable
 from thalweg.runtime.worker.query_queue import NotHereError
 from thalweg.server.handles.local import WorkerHandle
 from thalweg.server.http.forwarding import Forwarder
@@ -65,7 +65,7 @@ class StoreReader:
         rows = (await self.page(readable, scan)).rows
         return rows[0].value if rows else readable.absent(key, self._registry, self._clock)
 
-    async def page(self, readable: Readable, scan: Scan) -> Page:
+    async def page(self, readable: Readable, scan: Scan) -> ScanPage:
         """Asks once, and so may give fewer rows than the limit, or none. A scan with no slots means all of them."""
         store = scan.stores[0]
         if store in self._plan.stores and not scan.slots:

@@ -29,7 +29,7 @@ _STATUS_LASTS: Final = 0.5
 _LEAST_PATIENCE: Final = 30.0
 
 
-class Request(Protocol):
+class HttpRequest(Protocol):
     """What the routes read of a request, whichever server it came to."""
 
     @property
@@ -76,7 +76,7 @@ class Routes:
             REPORTS_PATH: self._own_reports,
         }
 
-    async def handle(self, request: Request) -> web.Response:
+    async def handle(self, request: HttpRequest) -> web.Response:
         try:
             response = await self._route(request)
         except Exception:
@@ -89,7 +89,7 @@ class Routes:
             response.headers["Retry-After"] = "1"
         return response
 
-    async def _route(self, request: Request) -> web.Response:
+    async def _route(self, request: HttpRequest) -> web.Response:
         target = request.raw_path
         path = target.partition("?")[0]
         if path not in _UNGUARDED and not self._admits(request):
@@ -110,7 +110,7 @@ class Routes:
             return _json(refusal(404, "there is /, /healthz, /readyz, /metrics, /status and /stores/<name>/<key>"))
         return await self._handlers[path]()
 
-    def _admits(self, request: Request) -> bool:
+    def _admits(self, request: HttpRequest) -> bool:
         if self._token is None:
             return True
         scheme, _, given = request.headers.get("Authorization", "").partition(" ")

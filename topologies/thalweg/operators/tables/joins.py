@@ -11,14 +11,14 @@ from thalweg.operators.nulls import apply_present, drop_nulls, has_null
 from thalweg.operators.operator import Operator, OperatorSpec, Section, StepContext
 from thalweg.operators.plan import GlobalSource
 from thalweg.operators.storage.keys import whole_key
-from thalweg.operators.tables.views import View, ViewReader
+from thalweg.operators.tables.views import TableView, ViewReader
 
 
 @dataclass(frozen=True)
 class TableJoinSpec(OperatorSpec):
     """A step that joins the stream at port 0 with a view. The other ports only tie the view's tables to the step."""
 
-    view: View
+    view: TableView
     fn: Callable[[Any, Any], Any]
     keep_unmatched: bool
 

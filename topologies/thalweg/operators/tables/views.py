@@ -22,26 +22,26 @@ Rows: TypeAlias = dict[TableFormat, list[bytes | None]]
 
 
 @dataclass(frozen=True)
-class View:
+class TableView:
     """Some stored tables, and a function from their values for some keys to the view's values for those keys."""
 
     tables: tuple[TableFormat, ...]
     compute: Callable[[Columns], list[Any]]
 
     @classmethod
-    def of(cls, table: TableFormat) -> View:
+    def of(cls, table: TableFormat) -> TableView:
         return cls((table,), lambda columns: columns[table.name])
 
-    def map(self, fn: Callable[[Any], Any]) -> View:
+    def map(self, fn: Callable[[Any], Any]) -> TableView:
         def compute(columns: Columns) -> list[Any]:
             return [None if row is None else fn(row) for row in with_pauses(self.compute(columns))]
 
-        return View(self.tables, compute)
+        return TableView(self.tables, compute)
 
-    def filter(self, test: Callable[[Any], Any]) -> View:
+    def filter(self, test: Callable[[Any], Any]) -> TableView:
         return self.map(lambda row: row if test(row) else None)
 
-    def join(self, other: View, fn: Callable[[Any, Any], Any], how: Literal["inner", "left", "outer"]) -> View:
+    def join(self, other: TableView, fn: Callable[[Any, Any], Any], how: Literal["inner", "left", "outer"]) -> TableView:
         def compute(columns: Columns) -> list[Any]:
             pairs = zip(with_pauses(self.compute(columns)), other.compute(columns), strict=True)
             if how == "inner":
@@ -50,13 +50,13 @@ class View:
                 return [None if left is None else fn(left, right) for left, right in pairs]
             return [None if left is None and right is None else fn(left, right) for left, right in pairs]
 
-        return View(tuple(dict.fromkeys(self.tables + other.tables)), compute)
+        return TableView(tuple(dict.fromkeys(self.tables + other.tables)), compute)
 
 
 class ViewReader:
     """Reads the tables behind a view, in one slot."""
 
-    def __init__(self, ctx: StepContext, view: View) -> None:
+    def __init__(self, ctx: StepContext, view: TableView) -> None:
         self._view = view
         self._stores = {table: ctx.store(table.name, ROWS) for table in view.tables}
 
@@ -81,7 +81,7 @@ class ViewReader:
 class ViewChangesSpec(OperatorSpec):
     """A step that emits a view's changes. Its first ports are the `REPLACED` outputs of the view's tables, in order."""
 
-    view: View
+    view: TableView
     waits: bool
     """Whether there are further ports, for the sources or shuffles that feed several of those tables.
 
