@@ -9,12 +9,12 @@ from thalweg.service.running import Running, run, start
 from thalweg.service.view import View
 
 __all__ = [
+    "AsgiRoutes",
     "FormatError",
     "NotReadyError",
     "Options",
     "RecordError",
     "RefusedError",
-    "AsgiRoutes",
     "Running",
     "Status",
     "ThalwegError",

@@ -10,7 +10,7 @@ from thalweg.cli.run.logs import OUR_LOGGERS, Logs, keep_on_one_line
 
 @contextmanager
 def own_logger_set_up(logs: Logs) -> Iterator[None]:
-    """Changes only the logger `thalweg`, and puts it back afterwards. With neither keyword, it only escapes line breaks."""
+    """Changes only our own loggers, and puts them back. With neither keyword, it only escapes line breaks."""
     logger = logging.getLogger("thalweg")
     with ExitStack() as undo:
         # A filter of its own, so that one instance's end does not remove another's.

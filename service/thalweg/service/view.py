@@ -9,7 +9,7 @@ from typing import Any, Final, Generic, TypeVar
 from msgspec.structs import replace
 
 from thalweg.runtime.inspection.excerpts import MOST_KEYS, Scan
-from thalweg.runtime.inspection.pages import ScanPage, Readable
+from thalweg.runtime.inspection.pages import Readable, ScanPage
 from thalweg.runtime.worker.query_queue import NotHereError
 from thalweg.server.http.serving import Serving
 from thalweg.service.background import Background, NotReadyError

@@ -9,7 +9,7 @@ from datetime import timedelta
 from functools import partial
 from typing import Any, Final, Self, TypeVar
 
-from msgspec.structs import replace
+from msgspec import structs
 
 from thalweg.broker.interface import NewTopic, Records
 from thalweg.broker.memory import MemoryBroker
@@ -273,7 +273,7 @@ class Driver:
         """
         self._settle()
         worker, readable = self._worker(), Readable.of(self._plan, store)
-        scan = replace(readable.scan(start, end, limit), slots=tuple(worker.slots.running))
+        scan = structs.replace(readable.scan(start, end, limit), slots=tuple(worker.slots.running))
         home = partial(worker.layout.slot_of, readable.stores[0], registry=self._registry)
         found: list[tuple[K, R]] = []
         while limit is None or len(found) < limit:
@@ -281,7 +281,7 @@ class Driver:
             found += [(row.key, row.value) for row in page.rows]
             if page.resume is None:
                 break
-            scan = replace(scan, start=page.resume)
+            scan = structs.replace(scan, start=page.resume)
         return iter(found[:limit])
 
     def _look_up(self, name: str, key: object) -> object:

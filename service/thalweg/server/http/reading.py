@@ -13,7 +13,7 @@ from thalweg.core.codec import Registry
 from thalweg.core.errors import RefusedError, ThalwegError
 from thalweg.runtime.deployment.topics import Layout
 from thalweg.runtime.inspection.excerpts import Excerpt, Scan, merge_excerpts
-from thalweg.runtime.inspection.pages import ScanPage, Readable
+from thalweg.runtime.inspection.pages import Readable, ScanPage
 from thalweg.runtime.worker.query_queue import NotHereError
 from thalweg.server.handles.local import WorkerHandle
 from thalweg.server.http.forwarding import Forwarder

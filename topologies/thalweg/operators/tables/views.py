@@ -41,7 +41,9 @@ class TableView:
     def filter(self, test: Callable[[Any], Any]) -> TableView:
         return self.map(lambda row: row if test(row) else None)
 
-    def join(self, other: TableView, fn: Callable[[Any, Any], Any], how: Literal["inner", "left", "outer"]) -> TableView:
+    def join(
+        self, other: TableView, fn: Callable[[Any, Any], Any], how: Literal["inner", "left", "outer"]
+    ) -> TableView:
         def compute(columns: Columns) -> list[Any]:
             pairs = zip(with_pauses(self.compute(columns)), other.compute(columns), strict=True)
             if how == "inner":
