@@ -13,6 +13,7 @@ from tests.windows.test_chains import LINKS, Chain
 from thalweg.broker.interface import Records
 from thalweg.cli import store
 from thalweg.dsl import Topic, Topology, Tumbling, minutes
+from thalweg.dsl.store import store_handle
 from thalweg.dsl.topology import plan_of
 from thalweg.runtime.deployment.manifest import set_phase
 from thalweg.runtime.formats.topic_io import append
@@ -117,6 +118,10 @@ def test_every_store_of_every_step_is_printed_under_its_keys(link, monkeypatch):
             keys = {line["key"] for line in lines}
             assert keys == stored if lines and "section" in lines[0] else keys <= stored
             assert bool(keys) == bool(stored)
+            if lines and "section" not in lines[0]:  # A scan finds its keys another way, in section 0 alone.
+                assert [key for key, _ in driver.items(store_handle(None, name))] == list(
+                    dict.fromkeys(line["key"] for line in lines)
+                )
 
 
 def test_its_memory_does_not_grow_with_the_store(monkeypatch):

@@ -25,6 +25,7 @@ QUERIES = (
     "/stores/totals/absent",
     "/stores/absent/a",
     "/stores/totals",
+    "/stores/totals?start=a&end=b&limit=1",
     "/stores/daily/a?from=0&to=9999999999999",
     "/stores/daily?key=a&from=2000-01-01T00:00:00Z&to=2200-01-01T00:00:00Z",
 )
