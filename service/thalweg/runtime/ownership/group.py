@@ -45,6 +45,12 @@ class GroupView:
         """Whether another member has this worker's id. It may be a killed predecessor that is not yet evicted."""
         return self._twin_since is not None
 
+    def hold(self, partitions: set[int]) -> None:
+        self.held |= partitions
+
+    def let_go(self, partitions: set[int]) -> None:
+        self.held -= partitions
+
     def note_generation(self, member: Member) -> bool:
         """Returns whether the generation has changed."""
         before, self.generation = self.generation, member.generation()

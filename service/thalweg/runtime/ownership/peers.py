@@ -1,6 +1,6 @@
 """What one worker has heard from the others, and the plan that they share."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from typing import Final
 
 from msgspec.structs import replace
@@ -14,7 +14,7 @@ _HEARD_WITHIN: Final = 3.0
 """For how long a plan waits for a member's first notice. A static member that has stopped sends none."""
 
 
-class Peers:
+class PeerNotices:
     """Swaps notices with the other members. Of those that are staying, the one with the lowest id makes the plan."""
 
     def __init__(self, board: NoticeBoard, me: str, slots: int, clock: Clock) -> None:
@@ -51,6 +51,10 @@ class Peers:
     def attended(self) -> set[int]:
         """Returns the slots that another member says it owns."""
         return {slot for notice in self.present() for slot in notice.owned}
+
+    def warm_for(self, slot: int) -> list[str]:
+        """Returns the workers that are staying and have a warm copy of a slot."""
+        return [id_ for id_, notice in sorted(self.notices.items()) if notice.is_warm(slot) and not notice.leaving]
 
     def heirs(self, slot: int) -> list[str]:
         return self.lists[slot].heirs if slot in self.lists else []
@@ -124,8 +128,3 @@ class Peers:
 def _candidate(notice: Notice) -> Candidate:
     copies = frozenset([*notice.owned, *notice.copies, *notice.disks])
     return Candidate(notice.worker, notice.instance, notice.zone, copies)
-
-
-def warm_for(slot: int, notices: Mapping[str, Notice]) -> list[str]:
-    """Returns the workers that are staying and have a warm copy of a slot."""
-    return [id_ for id_, notice in sorted(notices.items()) if notice.is_warm(slot) and not notice.leaving]

@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Generator, Mapping
+from collections.abc import Callable, Generator, Mapping
 from typing import Final, NamedTuple
 
 from thalweg.broker.interface import Partition
@@ -43,7 +43,8 @@ class Standby:
     The disk only ever holds what is committed, so a restore goes on from wherever a round has stopped.
     """
 
-    def __init__(self, number: int, services: Services, logs: LogReader) -> None:
+    def __init__(self, number: int, services: Services, logs: LogReader, room: Callable[[], int]) -> None:
+        """`room` gives the bytes of changes to gather for one write, so that a busy key is written only once."""
         self.number = number
         self.lag = 0
         """The changelog offsets that it has yet to apply, as of its latest round."""
@@ -51,8 +52,7 @@ class Standby:
         """When its latest round began."""
         self.changelogs = services.layout.changelogs(number)
         self.progress_log = Partition(services.layout.names.progress, number)
-        self.room = 0
-        """How many bytes of changes it may gather for one write. A key that changes often is then written once."""
+        self._room = room
         self._services = services
         self._logs = logs
         self._stores = Stores(MemoryDisk())
@@ -152,7 +152,7 @@ class Standby:
             positions[store] = before.at(fetched.offsets[count - 1] + 1, before.synced_at)
             self.lag -= positions[store].offset - before.offset
             self._services.metrics.note_followed(count)
-            if (size := size + fetched.size + count * _BYTES_AN_ENTRY) > self.room:
+            if (size := size + fetched.size + count * _BYTES_AN_ENTRY) > self._room():
                 self._write(changes, positions, bulk=bulk)
                 changes, size = {}, 0
         self._write(changes, {store: position.at(until[store], synced_at) for store, position in positions.items()})

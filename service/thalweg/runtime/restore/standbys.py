@@ -50,8 +50,6 @@ class Standbys:
             del self.copies[number]
         for number in sorted(set(numbers) - self.copies.keys()):
             self._start(number)
-        for copy in self.copies.values():
-            copy.room = self._services.budget.reader // len(self.copies)
 
     def advance(self, *, busy: bool) -> bool:
         """Follows for as long as is fair, and returns whether any standby got further. It waits for no record."""
@@ -88,9 +86,10 @@ class Standbys:
     def _start(self, number: int) -> None:
         self._logs = self._logs or LogReader(self._broker, self._services.budget.reader)
         self._cancel(number)
-        room = self.copies[number].room if number in self.copies else 0
-        self.copies[number] = Standby(number, self._services, self._logs)
-        self.copies[number].room = room
+        self.copies[number] = Standby(number, self._services, self._logs, self._room)
+
+    def _room(self) -> int:
+        return self._services.budget.reader // len(self.copies)
 
     def _cancel(self, number: int) -> None:
         if self._logs:

@@ -110,6 +110,9 @@ class Slot:
         assert operator
         return operator.query(store, key)
 
+    def name_heirs(self, heirs: list[str]) -> None:
+        self.heirs = heirs
+
     def checkpoint(self) -> SlotCheckpoint:
         """Takes what the tasks that are between batches have done. Then `apply` must follow, or an abort."""
         tasks, before = [task for task in self.tasks if not task.is_mid_batch], self.committed.progress

@@ -18,9 +18,9 @@ from thalweg.broker.errors import AbortError
 from thalweg.broker.interface import Broker, Generation, Member, Partition
 from thalweg.runtime.deployment.topics import transactional_id
 from thalweg.runtime.ownership.group import GroupView
+from thalweg.runtime.ownership.moves import list_to_write, slots_to_follow
 from thalweg.runtime.ownership.notices import Copy, Listing, Notice, NoticeBoard
-from thalweg.runtime.ownership.peers import Peers, warm_for
-from thalweg.runtime.ownership.policy import heirs_of
+from thalweg.runtime.ownership.peers import PeerNotices
 from thalweg.runtime.ownership.roster import Roster, roster_of
 from thalweg.runtime.ownership.rule import owner_of
 from thalweg.runtime.restore.follower import disk_name
@@ -54,7 +54,8 @@ class Ownership:
         app, clock = services.layout.plan.app, services.clock
         self.me = me
         self.group = GroupView(broker, app, me, services.settings.session_timeout, clock)
-        self.peers = Peers(NoticeBoard(broker, services.layout.names.slots, clock), me, services.layout.slots, clock)
+        board = NoticeBoard(broker, services.layout.names.slots, clock)
+        self.peers = PeerNotices(board, me, services.layout.slots, clock)
         self.keeps_lists = not (services.settings.drain or services.tuning.prompt)
         """If not, it posts no notice either, and slots move with Kafka's partitions, as they do for release 0.1.0."""
         self._broker = broker
@@ -116,7 +117,7 @@ class Ownership:
     # The group
 
     def on_assigned(self, partitions: set[int]) -> None:
-        self.group.held |= partitions
+        self.group.hold(partitions)
         self._must_review = True
 
     def unlisted(self, partitions: set[int]) -> set[int]:
@@ -125,13 +126,16 @@ class Ownership:
         return {number for number in taken if not self._read.get(number, self.peers.heirs(number))}
 
     def on_revoked(self, partitions: set[int]) -> None:
-        self.group.held -= partitions
+        self.group.let_go(partitions)
         self._release(self.unlisted(partitions), "handed over")
         self._close_disks()
 
     def on_lost(self, partitions: set[int]) -> None:
-        self.group.held -= partitions
+        self.group.let_go(partitions)
         self._lose_all()
+
+    def stop_keeping_lists(self) -> None:
+        self.keeps_lists = False
 
     def leave(self) -> None:
         """Asks the others to take its slots."""
@@ -228,19 +232,16 @@ class Ownership:
         now, attended = self._services.clock.elapsed(), self.peers.attended() | self._slots.states.keys()
         self._unattended = {number: self._unattended.get(number, now) for number in self.group.held - attended}
         due = {number for number, since in self._unattended.items() if now - since >= _LOOK_AFTER}
+        if not self.group.is_current:
+            return set()
         self._unattended |= dict.fromkeys(due, now)
-        return due if self.group.is_current else set()
+        return due
 
     def _follow(self, taken: Collection[int], given: Collection[int]) -> None:
-        peers, followed = self.peers, []
-        for number, placement in enumerate(peers.plan if self.keeps_lists and self._leaving_since is None else ()):
-            if number in self._slots.states or number in taken or not (heirs := peers.heirs(number)):
-                continue
-            planned = {placement.owner, *placement.standbys} - {heirs[0]}
-            # A standby that is to be replaced stays until its replacement is warm.
-            is_needed = placement.standbys and (number in self._standbys.copies or number in given)
-            if self.me in planned or (is_needed and not planned <= set(warm_for(number, peers.notices))):
-                followed.append(number)
+        followed: list[int] = []
+        if self.keeps_lists and self._leaving_since is None:
+            owned, copied = {*self._slots.states, *taken}, {*self._standbys.copies, *given}
+            followed += slots_to_follow(self.me, self.peers, owned, copied)
         if followed or self._standbys.copies:
             self._standbys.follow(followed)
 
@@ -287,7 +288,7 @@ class Ownership:
             return False
         self._must_revise = False
         for slot in self._slots.running.values():
-            slot.heirs = self._wanted_list(slot)
+            slot.name_heirs(self._wanted_list(slot))
         return any(slot.heirs != slot.committed.progress.heirs for slot in self._slots.running.values())
 
     @property
@@ -298,24 +299,13 @@ class Ownership:
         """Has the last commit of the last worker remove the lists, so that release 0.1.0 could run the app again."""
         if len(self._slots.running) == len(self._numbers) and not self.has_successors:
             for slot in self._slots.running.values():
-                slot.heirs = []
+                slot.name_heirs([])
 
     def _wanted_list(self, slot: Slot) -> list[str]:
-        group, peers, heirs = self.group, self.peers, slot.committed.progress.heirs
         if not self.keeps_lists:
-            return [] if slot.number in group.held else [self.me]
-        if not (heirs or (group.is_current and peers.all_heard)):
-            return []  # A member of release 0.1.0 would stop at a list.
-        staying = {notice.worker for notice in peers.present() if not notice.leaving}
-        if not peers.plan or not peers.is_complete or (self._leaving_since is not None and not staying):
-            return list(dict.fromkeys([self.me, *(heir for heir in heirs if heir in group.members)]))
-        placement, warm = peers.plan[slot.number], warm_for(slot.number, peers.notices)
-        # Only to one that the list has named, which then does not leave until the list has dropped it again.
-        is_ready = placement.owner in staying and placement.owner in warm and placement.owner in heirs
-        if is_ready and heirs[0] == self.me:
-            stays = [] if self._leaving_since is not None else [self.me]
-            return heirs_of(placement.owner, placement, [*stays, *warm], {*stays, *staying})
-        return heirs_of(self.me, placement, warm, staying)
+            return [] if slot.number in self.group.held else [self.me]
+        heirs, leaving = slot.committed.progress.heirs, self._leaving_since is not None
+        return list_to_write(self.me, slot.number, heirs, self.group, self.peers, leaving=leaving)
 
     def generation_for_commit(self, member: Member) -> Generation:
         """Returns the generation under which the running slots may commit, or raises `AbortError`."""

@@ -316,7 +316,7 @@ class Worker:
         With `inputs_ended`, nothing more is read from them, and their watermarks go to the end of time.
         """
         self._draining, self._inputs_ended = True, inputs_ended
-        self.ownership.keeps_lists = False
+        self.ownership.stop_keeping_lists()
 
     def _stores(self) -> Iterator[KeyValueStore[Any]]:
         yield from self.global_tables.stores()
