@@ -37,10 +37,10 @@ def send(rig, records):
 
 
 def first_part(rig, disks, sample=everything):
-    """Stops with windows open, timers set, rows buffered, and frames that have not been read."""
+    """Stops with windows open, timers set, rows buffered, frames that have not been read, and lists of heirs."""
     records = sample.records()[: sample.FIRST_PART]
     send(rig, records[:-4])
-    worker = rig.start(disks)
+    worker = rig.start(disks, name="first")
     rig.run(4)
     send(rig, records[-4:])
     global_rows = sum(topic.name == "names" for topic, *_ in records)
@@ -49,7 +49,9 @@ def first_part(rig, disks, sample=everything):
         < len(records) - global_rows
     ):
         worker.poll(may_wait=False)
-    rig.stop(worker)
+    worker.stop()
+    worker.commit()
+    worker.close(commit=False)
 
 
 def second_part(rig, disks, sample=everything):

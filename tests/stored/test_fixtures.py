@@ -1,6 +1,6 @@
 """What an earlier release stored opens, whole. A fixture is never changed: a new format version gets a new one.
 
-Release 0.1.0 wrote the fixtures, and also the results and the designs in `expected/`.
+Release 0.1.0 wrote the fixtures of version 1, and also the results and the designs in `expected/`.
 """
 
 import functools
@@ -18,10 +18,11 @@ from tests.stored.snapshots import CHECKSUMS, HERE
 from thalweg.dsl.topology import plan_of
 from thalweg.runtime.deployment.upgrade import design_of
 from thalweg.runtime.formats.frames import unpack
+from thalweg.runtime.formats.progress import PROGRESS
 from thalweg.state.memory import MemoryDisks
 from thalweg.state.rocks import RocksDisks
 
-FIXTURES = {"version-1": everything, "version-1-combinations": combinations}
+FIXTURES = {"version-1": everything, "version-1-combinations": combinations, "version-2-heirs": everything}
 every_fixture = pytest.mark.parametrize(("fixture", "sample"), FIXTURES.items(), ids=FIXTURES)
 
 
@@ -49,7 +50,7 @@ def test_an_app_resumes_from_what_was_stored(fixture, sample, with_disk, tmp_pat
     assert (worker.metrics.restored_records == 0) == with_disk
 
 
-@pytest.mark.parametrize("sample", FIXTURES.values(), ids=FIXTURES)
+@pytest.mark.parametrize("sample", [everything, combinations], ids=lambda sample: sample.app.name)
 def test_an_app_gives_the_results_that_the_release_gave(sample):
     assert uninterrupted(sample) == (HERE / "expected" / f"{sample.app.name}.results.txt").read_text().splitlines()
 
@@ -85,6 +86,12 @@ def test_a_fixture_has_entries_in_every_store_and_unread_rows_in_every_shuffle(f
         unread = [each for each in rig.broker.written(topic) if each.offset >= read[topic, each.partition].offset]
         assert any(unpack(record.value, topic).keys for record in unread), topic
     assert {line.split()[1] for line in uninterrupted(sample)} >= sample.streams.keys()
+
+
+def test_the_fixture_of_version_2_has_lists_of_heirs():
+    rig = snapshots.load(HERE / "version-2-heirs" / "topics.jsonl")
+    last = {record.partition: record.value for record in rig.broker.written(f"{rig.app.name}.progress")}
+    assert [(value[0], PROGRESS.decode(value, "progress").heirs) for value in last.values()] == [(2, ["first"])] * 2
 
 
 def test_no_fixture_has_been_changed_removed_or_left_untested():
