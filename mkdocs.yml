@@ -98,6 +98,7 @@ nav:
       - explanation/time.md
       - explanation/guarantees.md
       - explanation/architecture.md
+      - explanation/ownership.md
       - explanation/contributing.md
       - explanation/performance.md
       - explanation/proof.md
