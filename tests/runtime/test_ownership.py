@@ -201,6 +201,26 @@ def test_a_holder_that_hears_nothing_reads_the_list_only_now_and_then(caplog):
     assert shares(rig) == [0, 2] and 2 <= caplog.text.count("other workers own") <= 4
 
 
+def test_a_restore_that_has_read_a_list_just_before_a_hand_over_reads_it_again():
+    rig = group(1, partitions=2)
+    owner, successor = rig.workers[0], rig.start()
+    while not (ready := [number for number, copy in successor.standbys.copies.items() if copy.warm]):
+        rig.clock.advance(100)
+        owner.poll(may_wait=False)
+        successor.poll(may_wait=False)
+    successor.ownership.step(successor._member)
+    # It looks at the slot of its own accord, as a holder does that has heard nothing.
+    successor.standbys.follow([])
+    successor.slots.assign(ready)
+    for _ in range(5):
+        successor.slots.restore(0.0)
+    while not owner.metrics.hand_overs:
+        rig.clock.advance(100)
+        owner.poll(may_wait=False)
+    add_one(rig)
+    assert shares(rig) == [1, 1] and counted_exactly(rig, 2)
+
+
 def test_a_standby_rebuilds_a_damaged_disk_and_leaves_the_running_slots_alone(monkeypatch):
     rig = group(2, partitions=2, standbys=1)
     owner, follower = rig.workers

@@ -212,8 +212,11 @@ class Ownership:
         slots, peers = self._slots, self.peers
         owners = [self._owner(number, peers.heirs(number)) for number in self._numbers]
         if self.group.is_current:
-            others = (number for number in self._read if owners[number] != self.me and number not in slots.running)
-            self._release(list(others), "other workers own")
+            waiting = self._read.keys() - slots.running.keys()
+            self._release([number for number in waiting if owners[number] != self.me], "other workers own")
+            # A newer list than the one that its restore has read may give it the slot after all.
+            waiting &= self._read.keys()
+            self._release([number for number in waiting if self._owner(number, self._read[number]) != self.me], None)
         mine = {number for number in self._numbers if owners[number] == self.me} | self._neglected()
         taken = sorted(mine - slots.states.keys())
         if self.keeps_lists and self.group.members:
