@@ -22,6 +22,7 @@ from tests.windows import test_chains
 from tests.windows.test_chains import LATE, OUT, Chain, windowing
 from thalweg.broker.partitioner import partition_for
 from thalweg.core.errors import RefusedError
+from thalweg.core.time import HOUR
 from thalweg.dsl import Topic, Topology
 from thalweg.dsl.topology import plan_of
 from thalweg.operators.operator import OperatorSpec
@@ -184,8 +185,11 @@ def answer(driver):
     return *rows, dict(driver.read(TOTALS))
 
 
-def check(rng, links, kinds):
-    """Runs the chain with one change of each of these kinds, in this order, and then with none."""
+def check(rng, links, kinds, *, replay=False):
+    """Runs the chain with one change of each of these kinds, in this order, and then with none.
+
+    With `replay`, the changed app is also reset at the end, and reads its topics as they have become.
+    """
     chain = random_chain(rng, links)
     plan, ahead, sent = plan_of(chain.app), harness.interleaved(rng, chain.sent), []
     counts, changes = {record.topic.name: chain.partitions for record in ahead}, []
@@ -212,6 +216,11 @@ def check(rng, links, kinds):
                 sent, ahead = sent + ahead[:soon], ahead[soon:]
         list(driver.feed(as_sent(ahead)))
         found = answer(driver)
+        if replay:
+            driver._crash()
+            driver._clock.advance(HOUR)  # For the group to notice.
+            forget(driver._broker, plan, driver._clock)
+            assert answer(driver) == found
     with Driver(chain.app, partitions=chain.partitions) as unbroken:
         with unbroken.batch():
             send(unbroken, sent + ahead)
@@ -221,7 +230,7 @@ def check(rng, links, kinds):
 @pytest.mark.parametrize("seed", harness.seeds(quick=3, slow=20))
 def test_a_random_chain_with_random_changes(seed):
     rng = random.Random(seed)
-    check(rng, rng.choices(LINKS, k=rng.randint(1, 3)), rng.choices(CHANGES, k=rng.randint(1, 3)))
+    check(rng, rng.choices(LINKS, k=rng.randint(1, 3)), rng.choices(CHANGES, k=rng.randint(1, 3)), replay=True)
 
 
 @pytest.mark.parametrize("link", dict.fromkeys(LINKS))
