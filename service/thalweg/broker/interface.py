@@ -250,10 +250,13 @@ class Broker(Protocol):
         transactional_id: str | None = None,
         timeout: float = 10.0,
         batch_bytes: int | None = None,
+        *,
+        idempotent: bool = True,
     ) -> Writer:
         """Opens a writer. `timeout` bounds each transaction or delivery, and `batch_bytes` each batch of records.
 
         The previous writer with the same transactional id is fenced, and its open transaction is ended.
+        One that is not `idempotent` may store a record twice, but its first record does not wait for a producer id.
         """
 
     def join(self, config: GroupConfig, listener: Listener) -> Member:

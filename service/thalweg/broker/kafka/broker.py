@@ -89,9 +89,11 @@ class KafkaBroker:
         transactional_id: str | None = None,
         timeout: float = 10.0,
         batch_bytes: int | None = None,
+        *,
+        idempotent: bool = True,
     ) -> KafkaWriter:
         self._context.watch()
-        return KafkaWriter(self._context, buffer_bytes, transactional_id, timeout, batch_bytes)
+        return KafkaWriter(self._context, buffer_bytes, transactional_id, timeout, batch_bytes, idempotent=idempotent)
 
     def join(self, config: GroupConfig, listener: Listener) -> KafkaMember:
         self._context.watch()

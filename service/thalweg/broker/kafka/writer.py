@@ -51,6 +51,8 @@ class KafkaWriter:
         transactional_id: str | None,
         timeout: float,
         batch_bytes: int | None,
+        *,
+        idempotent: bool = True,
     ) -> None:
         self._context = context
         self._id = transactional_id
@@ -77,7 +79,7 @@ class KafkaWriter:
             "socket.timeout.ms": timeout_ms - 100,
         }
         fixed = {
-            "enable.idempotence": True,
+            "enable.idempotence": idempotent,
             "acks": "all",
             "partitioner": "murmur2_random",
             "message.timeout.ms": timeout_ms,

@@ -42,6 +42,8 @@ class _View:
         transactional_id: str | None = None,
         timeout: float = 10.0,
         batch_bytes: int | None = None,
+        *,
+        idempotent: bool = True,
     ) -> MemoryWriter:
         if transactional_id is not None:
             self._process.require_network()

@@ -104,7 +104,8 @@ class NoticeBoard:
             return False
         records = Records([notice.worker.encode()], [NOTICE.encode(notice)], [self._clock.now()])
         try:
-            self._writer = self._writer or self._broker.writer(_BUFFER, None, _TIMEOUT)
+            # librdkafka takes half a second to get a producer id, and the worker's slots would be silent meanwhile.
+            self._writer = self._writer or self._broker.writer(_BUFFER, None, _TIMEOUT, idempotent=False)
             self._writer.send(self._partition.topic, records, self._partition.number)
             self._writer.flush()
         except (UnavailableError, AbortError, WriterLostError) as error:
