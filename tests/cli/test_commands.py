@@ -14,9 +14,11 @@ from thalweg.cli.demo import compare
 from thalweg.cli.demo.shoppers import Shoppers
 from thalweg.cli.main import COMMANDS, thalweg
 from thalweg.cli.options import DURATION, SIZE
+from thalweg.cli.run.job import checked_settings
 from thalweg.core.errors import ThalwegError
 from thalweg.dsl import Windowed
 from thalweg.runtime.deployment.topics import retention_of
+from thalweg.runtime.settings import Settings
 
 SHOP = "thalweg.examples.shop:app"
 PRELUDE = "from thalweg.dsl import *\napp = Topology('test')\nIN = Topic('in', key=str, value=int)\n"
@@ -227,3 +229,11 @@ def test_reset_refuses_a_number_that_may_not_be_milliseconds(time):
 )
 def test_retention_counts_only_where_a_records_own_timestamp_gets_it_deleted(config, age):
     assert retention_of(config) == age
+
+
+@pytest.mark.parametrize(
+    ("standbys", "overrides", "seconds"), [(0, {}, 45), (1, {}, 10), (1, {"session.timeout.ms": "30000"}, 30)]
+)
+def test_a_static_member_is_waited_for_only_if_it_has_no_standby(standbys, overrides, seconds):
+    asked = Settings(instance_id="a", standbys=standbys)
+    assert checked_settings(asked, overrides, None, 1).session_timeout == seconds

@@ -60,7 +60,8 @@ class Job:
 
 def checked_settings(asked: Settings, overrides: Mapping[str, str], memory: int | None, workers: int) -> Settings:
     """Adds a worker's share of the memory and the Kafka timeouts to the settings, and refuses any that conflict."""
-    session = _STATIC_SESSION if asked.instance_id else Settings.session_timeout
+    # To wait for a static member's return saves a restore. With a standby there is none to save.
+    session = _STATIC_SESSION if asked.instance_id and not asked.standbys else Settings.session_timeout
     transaction = max(Settings.transaction_timeout, 3 * asked.commit_interval)
     poll = max(Settings.poll_timeout, 6 * transaction)
     if asked.debug:
