@@ -46,6 +46,11 @@
   for: 5m
   severity: critical
   summary: "{{ $labels.pod }} is restoring and makes no progress."
+- alert: ThalwegStandbysMissing
+  expr: sum by (namespace) (thalweg_standbys_missing{SERIES}) > 0
+  for: 30m
+  severity: warning
+  summary: Some slots lack a warm standby, and would need a restore if their Pod were lost.
 - alert: ThalwegWatermarkStalled
   expr: |
     min by (namespace, step) (changes(thalweg_watermark_seconds{SERIES}[10m])) == 0

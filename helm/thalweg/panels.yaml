@@ -46,6 +46,20 @@
   unit: short
   queries:
     "{{pod}}": sum by (pod) (thalweg_restore_remaining_records{SERIES})
+- title: Standbys
+  unit: short
+  queries:
+    "warm on {{pod}}": sum by (pod) (thalweg_standbys_warm{SERIES})
+    missing: sum(thalweg_standbys_missing{SERIES})
+- title: Staleness of standbys
+  unit: s
+  queries:
+    "{{pod}}": max by (pod) (thalweg_standby_staleness_seconds{SERIES})
+- title: Slots moved
+  unit: short
+  queries:
+    handed over: sum(increase(thalweg_hand_overs_total{SERIES}[$__rate_interval]))
+    taken from a lost worker: sum(increase(thalweg_takeovers_total{SERIES}[$__rate_interval]))
 - title: State on disk
   unit: bytes
   queries:

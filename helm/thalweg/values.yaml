@@ -9,6 +9,9 @@ image:
   pullSecrets: []  # names
 
 replicas: 2  # ignored while autoscaling
+standbys: 1  # other Pods that keep a copy of each slot, so that a lost Pod's slots resume without a restore
+# The Pod's label that names its zone; standbys go to other zones. Kubernetes copies this one from the node since 1.35.
+zoneLabel: topology.kubernetes.io/zone
 workers: 1  # processes in each Pod; request a core for each
 resources:
   requests:
@@ -20,7 +23,7 @@ guarantee: exactly-once
 commitInterval: 100ms
 replicationFactor: null  # of internal topics; null takes the broker's default
 logFormat: json  # or text, or "" to keep the logging that the app sets up
-# A Pod that returns within 45 s keeps its partitions, and those of one that does not return wait that long.
+# A Pod that dies and returns within its session keeps its slots. The session is 10 s, or 45 s with `standbys: 0`.
 # Autoscaling removes Pods often, so it switches this off.
 staticMembership: true
 extraArgs: []  # for `thalweg run`
@@ -43,7 +46,7 @@ queries:
 
 persistence:
   enabled: true  # without it, every new Pod restores all its state from Kafka
-  size: 10Gi
+  size: 10Gi  # for its own slots and its standbys
   storageClass: null
 
 service:
@@ -65,7 +68,7 @@ autoscaling:
   maxReplicas: 4  # more workers than partitions do no work
   lagThreshold: 10000  # for each Pod; keep it well above one commit interval of traffic
   offsetResetPolicy: earliest  # as the app's sources start
-  scaleUpSeconds: 120  # lag must last this long, as it also rises while state moves
+  scaleUpSeconds: 120  # lag must last this long, as a new Pod helps only once it has copied its share
   scaleDownSeconds: 900
 
 # These two need the Prometheus Operator.
@@ -110,7 +113,7 @@ rescale:
 
 serviceAccountName: ""  # an existing one
 automountServiceAccountToken: false
-terminationGracePeriodSeconds: 120
+terminationGracePeriodSeconds: 120  # for preStopSeconds, then the hand-over of its slots, and 20 s to commit and leave
 preStopSeconds: 5  # how long a Pod still serves after it leaves the Service; at most half of the grace period is used
 minReadySeconds: 10
 podLabels: {}

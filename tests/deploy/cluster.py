@@ -58,6 +58,7 @@ def control_plane(folder):
             f"--cert-dir={folder}",
             f"--token-auth-file={folder / 'tokens.csv'}",
             "--authorization-mode=RBAC",
+            "--feature-gates=PodTopologyLabelsAdmission=true",  # It is on by default from 1.35.
             "--service-cluster-ip-range=10.96.0.0/24",
             "--service-account-issuer=https://localhost",
             f"--service-account-key-file={folder / 'accounts.key'}",
@@ -158,6 +159,16 @@ class Release:
             error.add_note(self.kubectl("get", "events").stdout)
             raise
         return self.pods(component)
+
+    def schedule(self, pod, zone):
+        """Binds a Pod to a new node in a zone, as a scheduler would. Returns the Pod as it then is."""
+        name = pod["metadata"]["name"]
+        node = {"name": f"{self.namespace}-{name}", "labels": {"topology.kubernetes.io/zone": zone}}
+        self.kubectl("create", "--filename=-", stdin=json.dumps({"apiVersion": "v1", "kind": "Node", "metadata": node}))
+        binding = {"metadata": {"name": name}, "target": {"kind": "Node", "name": node["name"]}}
+        path = f"/api/v1/namespaces/{self.namespace}/pods/{name}/binding"
+        self.kubectl("create", f"--raw={path}", "--filename=-", stdin=json.dumps(binding))
+        return self.get("pods", f"--field-selector=metadata.name={name}")[0]
 
     def report(self, pod, status):
         """Sets a Pod's status, as a kubelet would."""

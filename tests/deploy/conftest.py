@@ -68,7 +68,7 @@ def start_instance(shop, shop_image, kafka_container, network):
 
         def start():
             instance = DockerContainer(shop_image, network=network, ports=[8080])
-            instance.with_envs(SHOP=shop.name, THALWEG_BROKERS=kafka_container.network_address)
+            instance.with_envs(SHOP=shop.name, THALWEG_BROKERS=kafka_container.network_address, THALWEG_STANDBYS="1")
             instance.with_kwargs(read_only=True, cap_drop=["ALL"], mem_limit="512m")
             running.enter_context(instance)
             running.callback(lambda: print(b"".join(instance.get_logs()).decode()))

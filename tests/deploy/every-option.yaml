@@ -8,6 +8,8 @@ image:
   pullPolicy: Always
   pullSecrets: [pull]
 replicas: 3
+standbys: 2
+zoneLabel: example.com/rack
 workers: 2
 resources:
   requests: {cpu: 2}
@@ -46,7 +48,7 @@ autoscaling:
   brokers: kafka-0.streams.svc:9093
   group: shop
   topics: [clicks, orders]
-  minReplicas: 2
+  minReplicas: 3
   maxReplicas: 6
   lagThreshold: 2000000
   offsetResetPolicy: latest

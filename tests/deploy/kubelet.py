@@ -98,6 +98,8 @@ def _environment(pod, container, secrets):
         match variable:
             case {"valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}:
                 value = pod["metadata"]["name"]
+            case {"valueFrom": {"fieldRef": {"fieldPath": path}}}:
+                value = pod["metadata"]["labels"].get(re.fullmatch(r"metadata\.labels\['(.+)'\]", path)[1], "")
             case {"valueFrom": {"resourceFieldRef": {"resource": "limits.memory"}}}:
                 value = str(_bytes(container["resources"]["limits"]["memory"]))
             case {"valueFrom": {"secretKeyRef": _}}:

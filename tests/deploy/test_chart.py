@@ -58,6 +58,31 @@ def test_a_pod_pauses_before_it_stops(version, values, hook):
     assert {"name": "THALWEG_HTTP", "value": ":8080"} in container["env"]
 
 
+@pytest.mark.parametrize(
+    ("values", "standbys", "grace"),
+    [
+        ({}, "1", "95s"),
+        ({"standbys": 0, "terminationGracePeriodSeconds": 30}, None, "12s"),
+        ({"standbys": None, "zoneLabel": None, "terminationGracePeriodSeconds": 1}, None, "1s"),
+    ],
+)
+def test_standbys_and_a_hand_over_that_ends_before_the_pod_is_killed(values, standbys, grace):
+    rendered = helm("template", "--show-only=templates/statefulset.yaml", values=FOUR_VALUES | values).stdout
+    (container,) = yaml.safe_load(rendered)["spec"]["template"]["spec"]["containers"]
+    env = {variable["name"]: variable.get("value") for variable in container["env"]}
+    assert (env.get("THALWEG_STANDBYS"), env["THALWEG_GRACE_PERIOD"]) == (standbys, grace)
+    assert ("THALWEG_ZONE" in env) == ("zoneLabel" not in values)
+
+
+@pytest.mark.parametrize(
+    ("values", "alerts"), [({}, True), ({"replicas": 1}, False), ({"autoscaling": SCALING}, False)]
+)
+def test_no_alert_misses_standbys_for_which_there_may_be_no_pod(values, alerts):
+    monitored = FOUR_VALUES | {"serviceMonitor": {"enabled": True}, "alerts": {"enabled": True}}
+    rendered = helm("template", values=monitored | values).stdout
+    assert ("ThalwegDown" in rendered, "ThalwegStandbysMissing" in rendered) == (True, alerts)
+
+
 @pytest.mark.parametrize(("brokers", "dialled"), [("", "kafka:9092"), ("kafka.a.svc:9092", "kafka.a.svc:9092")])
 def test_keda_is_given_its_own_brokers_and_a_short_name_is_mentioned(brokers, dialled):
     values = FOUR_VALUES | {"autoscaling": SCALING | {"brokers": brokers}}
@@ -73,6 +98,8 @@ def test_keda_is_given_its_own_brokers_and_a_short_name_is_mentioned(brokers, di
         ({"brokers": ""}, "/brokers"),
         ({"image": {"repository": "shop"}}, "/image/tag"),
         ({"replica": 3}, "replica"),
+        ({"standbys": -1}, "/standbys"),
+        ({"zoneLabel": "a']"}, "/zoneLabel"),
         ({"persistence": {"sise": "1Gi"}}, "sise"),
         ({"resources": {"limits": {"memory": None}}}, "memory"),
         ({"guarantee": "exactly_once"}, "/guarantee"),

@@ -21,6 +21,7 @@ HEALTHY = {
     "thalweg_commits_total": "0+600",
     "thalweg_slots_restoring": "0+0",
     "thalweg_restored_records_total": "90+0",
+    "thalweg_standbys_missing": "0+0",
     "thalweg_troubles": "0+0",
     "thalweg_rebalances_total": "9+0",
     "thalweg_aborts_total": "9+0",
@@ -60,6 +61,7 @@ CASES = {
     "aborts": ("ThalwegAborting", {"thalweg_aborts_total": "0+1"}),
     "crashes": ("ThalwegWorkerRestarting", {"thalweg_worker_restarts_total": "0+1"}),
     "stuck restore": ("ThalwegRestoreStuck", RESTORING),
+    "no standby": ("ThalwegStandbysMissing", {"thalweg_standbys_missing": "2+0"}),
     "time stands still": ("ThalwegWatermarkStalled", {'thalweg_watermark_seconds{step="count"}': "60+0"}),
     "time stands still in one slot": ("ThalwegWatermarkStalled", stands_still("count", rows=1000, waits=1, slot=3)),
     "a join with a quiet table": (
@@ -139,6 +141,7 @@ def test_every_panel_query_parses(panel_queries, tmp_path):
 
 def test_every_metric_and_label_in_a_rule_or_panel_is_in_a_real_scrape(rules, panel_queries, shop, start_instance):
     port = start_instance().get_exposed_port(8080)
+    start_instance()  # For the first to follow.
     shop.click(2000)
     eventually(shop.results, "the first results")
     wanted = set()

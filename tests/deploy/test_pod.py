@@ -1,5 +1,6 @@
 """The chart's own Pods, run as real containers against Kafka."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -49,7 +50,8 @@ def test_pods_pass_their_probes_answer_for_each_other_and_stop_cleanly(release, 
         },
     }
     release.deploy(values)
-    pods = [kubelet.start(pod) for pod in release.wait_for_pods(2)]
+    zones = ["east", "west"]
+    pods = [kubelet.start(release.schedule(*each)) for each in zip(release.wait_for_pods(2), zones, strict=True)]
     shop.click(3000)
     shop.close_windows()
     totals, answer = shop.totals(), shop.batch_answer()
@@ -59,7 +61,16 @@ def test_pods_pass_their_probes_answer_for_each_other_and_stop_cleanly(release, 
         eventually(lambda port=port: served_totals(port, totals, TOKEN) == totals, "every total from each Pod")
         assert get(port, "/stores/totals/p0")[0] == 401
     eventually(lambda: len(shop.results()) >= len(answer), "the last windows")
+
+    def zones_of_each_slot():
+        status = json.loads(get(pods[0].port(), "/status", TOKEN)[1])
+        zone = {worker["name"]: worker["zone"] for worker in status["workers"]}
+        for slot in status["slots"]:
+            yield {zone.get(slot["owner"]), *(zone[each["worker"]] for each in slot["standbys"] if each["warm"])}
+
+    eventually(lambda: set(map(frozenset, zones_of_each_slot())) == {frozenset(zones)}, "a copy in each zone")
     assert [pod.stop() for pod in pods] == [0, 0]
+    assert "handed slot" in pods[0].log()
     assert shop.results() == answer
 
 

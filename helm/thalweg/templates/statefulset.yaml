@@ -1,3 +1,7 @@
+{{- /* --reuse-values leaves out the defaults of values that the chart did not have before. */}}
+{{- $pause := ternary 5 .Values.preStopSeconds (kindIs "invalid" .Values.preStopSeconds) }}
+{{- $pause = min $pause (div .Values.terminationGracePeriodSeconds 2) }}
+{{- $afterPause := sub .Values.terminationGracePeriodSeconds $pause -}}
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
@@ -57,6 +61,19 @@ spec:
             - name: THALWEG_INSTANCE_ID
               value: $(POD_NAME)
             {{- end }}
+            {{- with .Values.standbys }}
+            - name: THALWEG_STANDBYS
+              value: {{ quote . }}
+            {{- end }}
+            {{- with .Values.zoneLabel }}
+            - name: THALWEG_ZONE
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.labels['{{ . }}']
+            {{- end }}
+            # What is left after it is for the last commit, and for leaving the group.
+            - name: THALWEG_GRACE_PERIOD
+              value: {{ max (sub $afterPause 20) (div $afterPause 2) 1 }}s
             - name: THALWEG_HTTP
               value: ":8080"  # IPv4 and IPv6
             - name: THALWEG_ADVERTISE
@@ -85,9 +102,7 @@ spec:
           ports:
             - name: http
               containerPort: 8080
-          {{- /* --reuse-values leaves out the defaults of values that the chart did not have before. */}}
-          {{- $pause := ternary 5 .Values.preStopSeconds (kindIs "invalid" .Values.preStopSeconds) }}
-          {{- with min $pause (div .Values.terminationGracePeriodSeconds 2) }}
+          {{- with $pause }}
           # The Service goes on sending queries to a Pod for a moment after it is told to stop.
           lifecycle:
             preStop:
