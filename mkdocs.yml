@@ -63,6 +63,7 @@ nav:
       - how-to/reading-state.md
       - how-to/testing.md
       - how-to/deployment.md
+      - how-to/standbys.md
       - how-to/security.md
       - how-to/operations.md
       - how-to/logs-and-traces.md
