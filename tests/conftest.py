@@ -34,7 +34,8 @@ def postgres_server():
 @pytest.fixture
 def postgres(postgres_server):
     """An empty database on a real PostgreSQL. It has a `url`, and `postgres("SELECT ...")` gives rows."""
-    return postgres_server.database()
+    with postgres_server.database() as database:
+        yield database
 
 
 @pytest.fixture

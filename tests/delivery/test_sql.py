@@ -12,11 +12,13 @@ from typing import Any, NamedTuple, TypedDict
 from uuid import UUID
 
 import msgspec
+import pydantic
 import pytest
+from google.protobuf.duration_pb2 import Duration
 
 from tests.support.postgres import PASSWORD
 from thalweg.core.errors import RecordError, RefusedError, ThalwegError
-from thalweg.dsl import DeadLetter, Delivery, Json, OutageError, RowType, Topic, Topology, TopologyError
+from thalweg.dsl import DeadLetter, Delivery, Json, OutageError, Protobuf, RowType, Topic, Topology, TopologyError
 from thalweg.sql import SqlTable
 from thalweg.sql import postgres as postgres_module
 from thalweg.testing import Driver
@@ -29,6 +31,12 @@ class Order:
 
 
 class OrderStruct(msgspec.Struct, rename="upper"):
+    item: str
+    cents: int
+
+
+class OrderModel(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(alias_generator=str.upper, populate_by_name=True)
     item: str
     cents: int
 
@@ -62,7 +70,7 @@ def send(running, topic, *rows):
             running.send(topic, key, value)
 
 
-@pytest.mark.parametrize("cls", [Order, OrderStruct, OrderTuple, OrderDict, dict[str, Any]])
+@pytest.mark.parametrize("cls", [Order, OrderModel, OrderStruct, OrderTuple, OrderDict, dict[str, Any]])
 def test_a_stream_appends_a_row_for_each_record(db, cls):
     db("CREATE TABLE sales (customer TEXT, item TEXT, cents INTEGER, note TEXT DEFAULT 'kept')")
     topic, tea = Topic("orders", key=str, value=cls), cls(item="tea", cents=3)
@@ -127,6 +135,14 @@ def test_a_key_may_have_fields(db, kind, keys, columns, left):
     assert db("SELECT * FROM lines") == [left]
 
 
+def test_a_protobuf_message_gives_its_fields(sqlite):
+    sqlite("CREATE TABLE spans (id TEXT, seconds INTEGER, nanos INTEGER)")
+    topic = Topic("orders", key=str, value=Protobuf(Duration, registry=False))
+    with driver(SqlTable(sqlite.url, "spans", key="id"), topic) as running:
+        send(running, topic, ("a", Duration(seconds=3)))
+    assert sqlite("SELECT * FROM spans") == [("a", 3, 0)]
+
+
 def test_a_field_named_as_the_key_stands_in_only_for_a_null_key(db):
     db("CREATE TABLE sales (item TEXT, cents INTEGER)")
     with driver(SqlTable(db.url, "sales", key="item")) as running:
@@ -163,7 +179,7 @@ class Everything:
     price: Decimal
     ref: UUID
     size: Size
-    order: Order | None
+    order: OrderModel | None
     text: Order
     tags: list[str]
     data: bytes
@@ -174,7 +190,7 @@ class Everything:
 NOON = datetime(2026, 3, 1, 12, tzinfo=timezone(timedelta(hours=2)))
 EVERYTHING = Everything(
     *(NOON, NOON, NOON.date(), Decimal("0.10"), UUID(int=7), Size.LARGE),
-    *(Order("tea", 1), Order("jam", 2), ["a,b", 'c"'], b"\0\\\n", True, 2.0),
+    *(OrderModel(item="tea", cents=1), Order("jam", 2), ["a,b", 'c"'], b"\0\\\n", True, 2.0),
 )
 
 

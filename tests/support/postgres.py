@@ -8,7 +8,7 @@ import subprocess
 import tempfile
 import time
 import uuid
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from signal import SIGINT, SIGQUIT
 
@@ -44,7 +44,9 @@ class Database:
 class Postgres:
     """A context manager for a server on a free port, with its data in a temporary folder."""
 
-    def __init__(self):
+    def __init__(self, *, fsync=False):
+        """Without `fsync` it still outlives a crash of its own, though not one of the machine."""
+        self._settings = [] if fsync else ["-c", "fsync=off"]
         self._programs = _programs()
         self._folder = Path(tempfile.mkdtemp(prefix="thalweg-postgres-"))
         # It refuses to run as root.
@@ -78,16 +80,20 @@ class Postgres:
     def pid(self):
         return self._process.pid
 
+    @contextmanager
     def database(self):
-        """Creates an empty database."""
+        """Gives an empty database, and drops it afterwards."""
         self._admin(f"CREATE DATABASE {(name := f'test_{uuid.uuid4().hex[:10]}')}")
-        return Database(self.port, name)
+        yield Database(self.port, name)
+        self._admin(f"DROP DATABASE {name} WITH (FORCE)")
 
     def start(self):
         """Returns once it takes connections."""
         argv = [self._programs / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", str(self.port), "-k", ""]
         with (log := self._folder / "log").open("ab") as output:
-            self._process = subprocess.Popen(argv, cwd=self._folder, stdout=output, stderr=output, **self._user)
+            self._process = subprocess.Popen(
+                [*argv, *self._settings], cwd=self._folder, stdout=output, stderr=output, **self._user
+            )
         deadline = time.monotonic() + 120
         while self._process.poll() is None and time.monotonic() < deadline:
             with suppress(psycopg.OperationalError):

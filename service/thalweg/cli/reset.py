@@ -20,7 +20,7 @@ from thalweg.dsl.topology import plan_of
 from thalweg.operators.plan import Plan, Step
 from thalweg.runtime.deployment.growth import remedy_for_growth
 from thalweg.runtime.deployment.partial_reset import PartialReset, kept_steps
-from thalweg.runtime.deployment.reset import begin_seeding, forget, growth_of, seed, stored_topics
+from thalweg.runtime.deployment.reset import begin_seeding, forget, growth_of, seed, stored_topics, undelivered_rows
 from thalweg.runtime.deployment.sizing import keyed_steps, size_plan
 from thalweg.runtime.deployment.startup import users_topics
 from thalweg.runtime.deployment.topics import manifest_topic
@@ -94,6 +94,7 @@ def command(
             grown = growth_of(broker, plan.app)
             counts = {name: topic.partitions for name, topic in broker.topics(grown).items()}
             uneven = [name for name, count in counts.items() if count % grown[name].topic.partitions]
+            waiting = {} if kept else undelivered_rows(broker, plan)
             if kept:
                 topics, offsets = _keeping(connection, broker, plan, kept, offsets, settings, clock, yes=yes)
             else:
@@ -110,6 +111,9 @@ def command(
         click.echo(f"{'Kept' if yes else 'Would keep'} the stores {', '.join(stores)}.")
     for (topic, number), offset in sorted(offsets.items()):
         click.echo(f"{topic} partition {number} {'resumes' if yes else 'would resume'} at offset {offset}.")
+    for step, rows in waiting.items():
+        fate = "were deleted" if yes else "would be deleted. To deliver them, run the app first"
+        click.echo(f"Warning: {rows:,} rows that {step} had yet to deliver {fate}.")
     for warning in warnings_for(plan, to, uneven, kept):
         click.echo(f"Warning: {warning}.")
     click.echo(
@@ -131,7 +135,9 @@ def _keeping(
     """Plans or makes a reset that keeps these steps. Returns the topics to delete, and where the inputs resume."""
     reset = PartialReset(broker, plan, kept, offsets)
     if yes and reset.has_rows_on_the_way():
-        click.echo("Records are on their way to the kept stores, so the app first runs until they have arrived.")
+        click.echo(
+            "Records are on their way to the kept stores or to a destination, so the app first runs until they have arrived."
+        )
         with scratch_disks() as disks:
             try:
                 stop_cleanly(broker, plan, settings, disks, clock, connection.registry())

@@ -236,8 +236,7 @@ class Driver:
         with self._working():
             while not drain.advance():
                 if not self._worker().poll(may_wait=False) and self._worker().deliveries.problems:
-                    self._clock.advance(1000)
-                    self._worker().deliveries.are_done(_OUTAGE_PATIENCE)
+                    self._worker().deliveries.are_done(_OUTAGE_PATIENCE)  # Or it would wait for ever.
 
     def restart(self, *, lose_disk: bool = False, app: Topology | None = None) -> None:
         """Crashes the worker, and starts another from the last commit.

@@ -60,7 +60,7 @@ def deliver(flow: Flow, destination: Destination[Any, Any], name: str, *, is_tab
     key, value = _PLAIN_KEYS if isinstance(flow.key, NoCodec) else flow.key, not_null(flow.need_value(what))
     target = DeliveryTarget(destination, key, value, RowType(_type_in(key), _type_in(value), is_table))
     spec = (DeliverTable if is_table else Deliver)(target, keys_are_objects=key is _PLAIN_KEYS)
-    flow.add("deliver", spec, name=name, delivers=target, settings={"of": "table" if is_table else "stream"})
+    flow.add("deliver", spec, name=name, delivers=target, settings={"input": "table" if is_table else "stream"})
 
 
 def _type_in(codec: Codec[Any]) -> Any:

@@ -2,15 +2,17 @@
 
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from itertools import groupby
 from operator import attrgetter
-from types import NoneType, UnionType
-from typing import Annotated, Any, NamedTuple, TypeAlias, Union, get_args, get_origin
+from types import NoneType
+from typing import Any, NamedTuple, TypeAlias, get_args
 
 from typing_extensions import is_typeddict
 
 from thalweg.core.destination import RowType
 from thalweg.core.errors import BadRecordError, RefusedError
+from thalweg.core.hints import class_of, is_a, is_union, unwrapped
 
 Row: TypeAlias = tuple[Any, Any]
 Columns: TypeAlias = dict[str, list[Any]]
@@ -24,36 +26,37 @@ class ColumnNames(NamedTuple):
     value: str
 
 
+@cache
 def field_names(cls: Any) -> tuple[str, ...] | None:
     """Returns the fields of a class, or `None` if it is a plain type."""
     if dataclasses.is_dataclass(cls):
         return tuple(field.name for field in dataclasses.fields(cls))
     if is_typeddict(cls):
         return tuple(cls.__annotations__)
-    # A Struct, a NamedTuple, a pydantic model, and the descriptor of a Protobuf message.
-    for holder, attribute in (
-        (cls, "__struct_fields__"),
-        (cls, "_fields"),
-        (cls, "__pydantic_fields__"),
-        (getattr(cls, "DESCRIPTOR", None), "fields_by_name"),
-    ):
-        if (names := getattr(holder, attribute, None)) is not None:
-            return tuple(names)
-    return None
+    if is_message(cls):
+        return tuple(cls.DESCRIPTOR.fields_by_name)
+    # Those of a Struct, a NamedTuple and a pydantic model.
+    lists = (getattr(cls, name, None) for name in ("__struct_fields__", "_fields", "__pydantic_fields__"))
+    return next((tuple(names) for names in lists if names is not None), None)
+
+
+def is_message(cls: object) -> bool:
+    """Whether it is the class of a Protobuf message."""
+    return hasattr(getattr(cls, "DESCRIPTOR", None), "fields_by_name")
 
 
 def _classes(hint: Any) -> list[Any]:
     """Returns the classes that a value of this type may have, other than that of `None`."""
-    if get_origin(hint) in (Union, UnionType):
+    if hint is None:
+        return [Any]
+    if is_union(hint := unwrapped(hint)):
         return [cls for option in get_args(hint) for cls in _classes(option)]
-    if get_origin(hint) is Annotated:
-        return _classes(get_args(hint)[0])
-    return [] if hint is NoneType else [get_origin(hint) or hint]
+    return [] if hint is NoneType else [class_of(hint)]
 
 
 def _is_open(cls: Any) -> bool:
     """Whether only the values themselves can tell what their fields are."""
-    return cls in (None, Any) or (isinstance(cls, type) and issubclass(cls, Mapping) and not is_typeddict(cls))
+    return cls is Any or (is_a(cls, Mapping) and not is_typeddict(cls))
 
 
 class Splitter:

@@ -1,6 +1,6 @@
 """Turns a field's value into what its column takes, wherever a driver would refuse it or change it silently."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence, Set
 from contextlib import suppress
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -13,6 +13,7 @@ import msgspec
 from sqlalchemy import types
 
 from thalweg.core.errors import BadRecordError
+from thalweg.sql.fields import is_message
 
 _NATIVE: Final = frozenset({NoneType, str, int, float, bool, bytes})
 
@@ -20,6 +21,12 @@ _NATIVE: Final = frozenset({NoneType, str, int, float, bool, bytes})
 def _other_to_builtins(value: Any) -> Any:
     if hasattr(value, "__pydantic_serializer__"):
         return value.__pydantic_serializer__.to_python(value, mode="json")
+    if is_message(type(value)):
+        from google.protobuf.json_format import MessageToDict
+
+        return MessageToDict(value, preserving_proto_field_name=True)
+    if isinstance(value, Mapping | Sequence):  # Such as a message's maps and repeated fields.
+        return dict(value) if isinstance(value, Mapping) else list(value)
     raise BadRecordError(f"no column can hold a {type(value).__name__}; map it to a plain type first")
 
 
@@ -53,9 +60,9 @@ def _converted(name: str, kind: types.TypeEngine[Any], as_they_are: frozenset[ty
     if isinstance(kind, types.DateTime) and isinstance(value, datetime):
         # A column with no zone would keep the local time, and lose the offset.
         return value.astimezone(UTC).replace(tzinfo=None) if value.tzinfo and not kind.timezone else value
-    if isinstance(kind, types.ARRAY) and isinstance(value, list | tuple | set | frozenset):
+    if isinstance(kind, types.ARRAY) and isinstance(value, Sequence | Set) and not isinstance(value, str):
         nested = any(isinstance(item, list | tuple) for item in value)
-        items = sorted(value) if isinstance(value, set | frozenset) else list(value)
+        items = sorted(value) if isinstance(value, Set) else list(value)
         return converter(name, kind if nested else kind.item_type)(items)
     plain = msgspec.to_builtins(value, enc_hook=_other_to_builtins)
     return plain if type(plain) in _NATIVE else to_json(plain)

@@ -13,6 +13,7 @@ from thalweg.runtime.slot.slot import Slot
 
 WAIT_FOR_DELIVERIES: Final = 0.005
 """Neither the destination's thread nor its topic can wake the worker, so it waits for them in such steps."""
+_WAIT_IN_OUTAGE: Final = 0.1
 
 
 class Deliveries:
@@ -21,7 +22,7 @@ class Deliveries:
     def __init__(
         self, broker: Broker, services: Services, slots: Mapping[int, Slot], request_commit: Callable[[], None]
     ) -> None:
-        self._slots = slots
+        self._slots, self._clock = slots, services.clock
         targets, stand_in = services.layout.plan.targets, services.tuning.destination
         if stand_in:
             targets = {step: replace(target, destination=stand_in(step)) for step, target in targets.items()}
@@ -44,10 +45,16 @@ class Deliveries:
         return sum(each.poll(self._slots) for each in self) > 0
 
     def are_done(self, patience: float | None = None) -> bool:
-        """Whether all that is committed has been delivered. Raises after an outage of `patience` seconds."""
+        """Whether all that is committed has been delivered. In an outage it waits a moment, so it suits a loop.
+
+        It raises once an outage has lasted for `patience` seconds.
+        """
         for each in self:
             if each.outage.problem and patience is not None and each.outage.seconds >= patience:
                 raise OutageError(f"{each.outage.problem}. Nothing is lost; try again when it is back")
+        if self.problems:
+            self._clock.sleep(_WAIT_IN_OUTAGE)
+            return False
         try:
             return all(each.is_done(self._slots) for each in self)
         except UnavailableError:

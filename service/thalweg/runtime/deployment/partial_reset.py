@@ -26,7 +26,7 @@ from thalweg.runtime.deployment.topic_settings import configured, create_as_allo
 from thalweg.runtime.deployment.topics import Layout, internal_topics, manifest_topic
 from thalweg.runtime.deployment.upgrade import design_of
 from thalweg.runtime.formats.frames import unpack
-from thalweg.runtime.formats.progress import InputProgress, Progress, input_key
+from thalweg.runtime.formats.progress import InputProgress, Progress, input_key, undelivered
 from thalweg.runtime.formats.topic_io import Offsets, append, read_range
 from thalweg.runtime.settings import Settings
 
@@ -83,9 +83,11 @@ class PartialReset:
         """The topics to delete."""
 
     def has_rows_on_the_way(self) -> bool:
-        """Whether a repartition topic holds rows that a kept store has yet to get."""
+        """Whether rows have yet to reach a kept store, or a destination. A kept store would not send those again."""
         if self._deployed.phase == "rewriting":
             return False
+        if any(undelivered(self._layout.names.delivery(step), self._saved.values()) for step in self._plan.targets):
+            return True
         shuffles = [step for step in self._plan.shuffles if step in self._above]
         existing = self._broker.topics([self._layout.names.read_by(step) for step in shuffles])
         logs = [log for step in shuffles for log in self._layout.partitions(step) if log.topic in existing]

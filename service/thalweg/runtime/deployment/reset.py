@@ -11,10 +11,11 @@ from thalweg.core.time import NO_TIME
 from thalweg.core.watermarks import Watermark, WatermarkStatus
 from thalweg.operators.plan import Plan
 from thalweg.runtime.deployment.growth import SWITCHING_TIME, grown_inputs
-from thalweg.runtime.deployment.manifest import Growth, Manifest, read_manifest, set_phase, write_manifest
+from thalweg.runtime.deployment.manifest import Growth, Manifest, names_in, read_manifest, set_phase, write_manifest
 from thalweg.runtime.deployment.startup import prepare
+from thalweg.runtime.deployment.stored_steps import read_progress
 from thalweg.runtime.deployment.topics import Layout, TopicNames, manifest_topic, watermarks_topic
-from thalweg.runtime.formats.progress import InputProgress, Progress, StepProgress, input_key
+from thalweg.runtime.formats.progress import InputProgress, Progress, StepProgress, input_key, undelivered
 from thalweg.runtime.formats.topic_io import append
 from thalweg.runtime.settings import MIB, Settings
 from thalweg.state.stores import changelog_key
@@ -40,6 +41,18 @@ def stored_topics(broker: Broker, plan: Plan) -> list[str]:
 def growth_of(broker: Broker, app: str) -> dict[str, Growth]:
     """Returns the inputs that are known to have gained partitions."""
     return grown_inputs(broker, _manifest_if_legible(broker, app))
+
+
+def undelivered_rows(broker: Broker, plan: Plan) -> dict[str, int]:
+    """Returns how many rows wait for each `deliver` step that has any. A reset deletes them."""
+    names = names_in(_manifest_if_legible(broker, plan.app), plan.app) if plan.targets else None
+    if not names or not (topic := broker.topics([names.progress]).get(names.progress)):
+        return {}
+    try:
+        saved = read_progress(broker, names, topic.partitions, stable=True).values()
+    except FormatError:
+        return {}
+    return {step.label: rows for step in plan.targets if (rows := undelivered(names.delivery(step), saved))}
 
 
 def forget(broker: Broker, plan: Plan, clock: Clock) -> None:

@@ -17,7 +17,7 @@ from thalweg.runtime.deployment.stored_steps import PATIENCE, read_progress
 from thalweg.runtime.deployment.topic_changes import first_change
 from thalweg.runtime.deployment.topics import TOMBSTONE_RETENTION, Layout, TopicNames, tombstone_life
 from thalweg.runtime.formats import frames
-from thalweg.runtime.formats.progress import Progress
+from thalweg.runtime.formats.progress import Progress, undelivered
 from thalweg.runtime.formats.topic_io import LogReader, Offsets, read_range
 from thalweg.runtime.memory import MemoryBudget
 from thalweg.runtime.restore.local_copy import Copier
@@ -129,6 +129,8 @@ def _progress_logs(layout: Layout) -> list[Partition]:
 
 
 def _has_rows_on_their_way(mover: Mover, layout: Layout, progress: list[Progress]) -> bool:
+    if any(undelivered(layout.names.delivery(step), progress) for step in layout.plan.targets):
+        return True
     if not (partitions := [partition for step in layout.plan.shuffles for partition in layout.partitions(step)]):
         return False
     starts, ends = mover.broker.start_offsets(partitions), mover.broker.end_offsets(partitions)
