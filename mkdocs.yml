@@ -61,6 +61,7 @@ nav:
       - how-to/debezium.md
       - how-to/embedding.md
       - how-to/reading-state.md
+      - how-to/delivering.md
       - how-to/testing.md
       - how-to/deployment.md
       - how-to/standbys.md
@@ -80,6 +81,7 @@ nav:
       - reference/joins.md
       - reference/patterns.md
       - reference/state.md
+      - reference/destinations.md
       - reference/errors.md
       - reference/avro.md
       - reference/commands.md
@@ -94,6 +96,7 @@ nav:
           - thalweg.dsl: reference/api/dsl.md
           - thalweg.service: reference/api/service.md
           - thalweg.testing: reference/api/testing.md
+          - thalweg.sql: reference/api/sql.md
           - thalweg.faust: reference/api/faust.md
   - Explanation:
       - explanation/time.md

@@ -133,6 +133,7 @@ JOBS: Final = {
     "hop": Job(lambda clicks: _by_product(clicks, minutes=10), _window),
     "sessions": Job(_sessions, _window),
     "filter": Job(_kept, _priced),
+    "deliver": Job(_kept, _priced),
     "avro": Job(_kept, _priced, schemas.decoder(schemas.PRICED)),
     "join": Job(_pairs, lambda key, pair: ((key, pair["click"], pair["order"]), 1)),
     "in-order": Job(lambda clicks: _kept(clicks, cheapest=0), _priced),

@@ -4,4 +4,4 @@ import os
 
 from benchmarks.topologies import build
 
-app = build(*(os.environ[f"BENCH_{name}"] for name in ("JOB", "APP", "INPUT", "SECOND_INPUT", "OUTPUT")))
+app = build(*(os.environ[f"BENCH_{name}"] for name in ("JOB", "APP", "INPUT", "SECOND_INPUT", "OUTPUT", "DATABASE")))

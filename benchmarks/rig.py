@@ -96,6 +96,7 @@ class Rig:
         inputs: Sequence[str],
         commit_ms: int,
         action: str = "run",
+        database: str = "",
         instance: str = "",
         more: Mapping[str, object] | None = None,
     ) -> Iterator[Running]:
@@ -109,6 +110,7 @@ class Rig:
             "INPUT": inputs[0],
             "SECOND_INPUT": inputs[-1],
             "OUTPUT": output_of(app),
+            "DATABASE": database,
             "STATE_DIR": state,
             "COMMIT_MS": commit_ms,
             "RECORDS": case.clicks.records,

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Final, Literal
 
-from benchmarks import backlog, following, hand_over, latency, rescale, restore
+from benchmarks import backlog, delivery, following, hand_over, latency, rescale, restore
 from benchmarks.clicks import Clicks
 from benchmarks.results import Outcome
 from benchmarks.rig import Case, Rig
@@ -30,6 +30,7 @@ THOUSANDS_OF_RECORDS: Final = {
     "join": {"thalweg": 600, "kafka-streams": 600, "quix": 50},
     "sessions": {"thalweg": 600, "kafka-streams": 600, "quix": 50},
     "avro": {"thalweg": 600, "quix": 100},
+    "deliver": {"thalweg": 1500, "quix": 300},
 }
 
 
@@ -55,6 +56,7 @@ def scenarios(scale: float) -> dict[str, list[Cell]]:
 
     jobs = {job: [Cell(name, case(job, name)) for name in engines] for job, engines in THOUSANDS_OF_RECORDS.items()}
     jobs["rekey"] += jobs.pop("consume")
+    jobs["deliver"] = [replace(cell, measure=delivery.measure) for cell in jobs["deliver"]]
     rekey = case("rekey")
     jobs["rekey"][1:1] = [
         Cell(f"thalweg, {kind}", replace(rekey, job=f"rekey-{kind}")) for kind in ("dataclass", "pydantic")

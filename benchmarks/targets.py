@@ -54,6 +54,7 @@ TARGETS: Final = (
         for peer, times in (("kafka-streams", 1), ("quix", 5))
     ),
     _faster("avro", "quix", 3),
+    _faster("deliver", "quix", 1),
     _lower("latency", "p99 over kafka-streams", "p99_ms", "thalweg", "kafka-streams", 1),
     _lower("latency-loaded", "p99 over kafka-streams", "p99_ms", "thalweg", "kafka-streams", 1),
     _lower("restore", "time over kafka-streams", "empty_s", "thalweg", "kafka-streams", 1),

@@ -22,6 +22,7 @@ from thalweg.dsl import (
     minutes,
     seconds,
 )
+from thalweg.sql import SqlTable
 
 
 class Click(Struct, frozen=True):
@@ -78,7 +79,7 @@ class Remind(Processor[str, Click, int]):
         ctx.emit(1)
 
 
-def build(job: str, name: str, source: str, second_source: str, output: str) -> Topology:
+def build(job: str, name: str, source: str, second_source: str, output: str, database: str = "") -> Topology:
     app = Topology(name)
 
     def read(topic: str) -> Stream[str, Click]:
@@ -102,6 +103,9 @@ def build(job: str, name: str, source: str, second_source: str, output: str) -> 
         case "filter" | "avro":
             priced = Topic(output, key=str, value=Avro(Priced, schemas.PRICED) if job == "avro" else Priced)
             clicks.filter(lambda c: c.cents >= 1000).map(lambda c: Priced(c.id, c.product, c.cents)).to(priced)
+        case "deliver":
+            kept = clicks.filter(lambda c: c.cents >= 1000).map(lambda c: Priced(c.id, c.product, c.cents))
+            kept.typed(Priced).deliver(SqlTable(database, "clicks", key="buyer"), name="clicks")
         case "join":
             near = clicks.near(read(second_source), before=seconds(0), after=seconds(10))
             near.join(lambda c, order: Pair(c.id, order.id), name="pairs").to(Topic(output, key=str, value=Pair))

@@ -7,7 +7,7 @@ from pathlib import Path
 from benchmarks import results
 
 ROOT = Path(__file__).parents[2]
-SCENARIOS = ["rekey", "count", "users", "hop", "filter", "join", "sessions", "avro", "latency", "restore"]
+SCENARIOS = ["rekey", "count", "users", "hop", "filter", "join", "sessions", "avro", "deliver", "latency", "restore"]
 
 
 def test_thalweg_gives_the_batch_answer_to_every_job(kafka, tmp_path):

@@ -8,7 +8,7 @@ class Sqlite:
     """Has the interface of `tests.support.postgres.Database`."""
 
     def __init__(self, path):
-        self.path, self.url = path, f"sqlite:///{path}"
+        self.path, self.url = path, f"sqlite:///{path}?timeout=1"
 
     def __call__(self, statement):
         with closing(sqlite3.connect(self.path, timeout=60)) as connection, connection:

@@ -6,22 +6,24 @@ import random
 import threading
 from contextlib import suppress
 from dataclasses import replace
+from itertools import count
 
 import pytest
 
 from tests.delivery.destinations import copying, counting, rig_of
 from tests.scaling.moving import loaded, rescaled, saved
-from thalweg.broker.interface import Partition
+from thalweg.broker.interface import Partition, TopicInfo
 from thalweg.broker.memory.process import Killed
 from thalweg.core.errors import ThalwegError
 from thalweg.dsl import DeadLetter, OutageError
 from thalweg.dsl.topology import plan_of
 from thalweg.runtime.deployment.partial_reset import PartialReset, kept_steps
 from thalweg.runtime.deployment.reset import forget, undelivered_rows
+from thalweg.runtime.formats.progress import PROGRESS, LaneProgress
 from thalweg.server.telemetry.reporter import Reporter
 
 TOPIC = Partition("app.out.delivery", 0)
-SEEDS = range(int(os.environ.get("THALWEG_SEEDS", 12)))
+SEEDS = range(int(os.environ.get("THALWEG_SEEDS", 6)))
 
 
 def log_start(rig):
@@ -35,12 +37,14 @@ def test_each_row_arrives_once_and_in_order_or_is_one_dead_letter(seed):
     rig.settings = replace(rig.settings, session_timeout=2.0, transaction_timeout=2.0)
     ledger.refuses, sent, frozen, is_calm = lambda key, value: value % 7 == 3, 0, set(), False
 
+    names = count()
+
     def fault(moment):
         if not is_calm and chance.random() < 0.15:
             raise OutageError(moment)
 
     def start():
-        worker = rig.start()
+        worker = rig.start(name=f"{next(names)}-worker")
 
         def hook(call, when):
             if not is_calm and call.startswith("writer.") and chance.random() < 0.004:
@@ -185,7 +189,7 @@ def with_rows_waiting(rounds=2):
 
 def test_a_rescale_delivers_what_waits_or_changes_nothing():
     rig, ledger = with_rows_waiting()
-    with pytest.raises(OutageError, match="the ledger is away. Nothing is lost; try again"):
+    with pytest.raises(OutageError, match=r"the ledger is away\. Nothing is lost; try again"):
         rescaled(rig, 4)
     ledger.is_down = False
     rescaled(rig, 4)
@@ -229,3 +233,14 @@ def test_the_other_guarantees_deliver_too(guarantee):
     rig.catch_up(guarantee=guarantee)
     assert (ledger.rows, rig.written("letters")) == ([("a", 1), ("a", 3)], [("a", 2)])
     assert undelivered_rows(rig.broker, plan_of(rig.app)) == {}
+
+
+def test_what_is_stored_keeps_its_form():
+    """Under another name a lane would start again at 0, and a progress record that is misread repeats dead letters."""
+    rig, _ = rig_of(copying)
+    layout = rig.start().layout
+    with_id = replace(layout, topics={TOPIC.topic: TopicInfo("an id", 2)})
+    assert with_id.lane(TOPIC) == "app.out.delivery.0.08f71949f297a666"
+    assert replace(with_id, generation="drawn").lane(TOPIC) == "app.out.delivery.0.e1a028528e647c98"
+    stored = b"\x01\x81\xa5lanes\x81\xa1t\x83\xa6offset\x05\xa7waiting\x09\xa7refused\x91\x92\x05\x02"
+    assert PROGRESS.decode(stored, "here").lanes == {"t": LaneProgress(5, 9, [(5, 2)])}

@@ -311,6 +311,18 @@ def test_a_table_that_does_not_fit_is_refused_at_the_start(db, columns, words):
     assert PASSWORD not in str(refusal.value)
 
 
+def test_a_table_that_stops_fitting_stops_the_app_and_blames_no_row(postgres):
+    postgres("CREATE TABLE sales (id TEXT, item TEXT, cents INTEGER)")
+    with driver(SqlTable(postgres.url, "sales", key="id"), on_error=DeadLetter("letters")) as running:
+        postgres("ALTER TABLE sales ADD shop TEXT NOT NULL")
+        with pytest.raises(ThalwegError, match="its column 'shop' is NOT NULL"):
+            send(running, ORDERS, ("a", Order("tea", 1)))
+        postgres("ALTER TABLE sales ALTER shop SET DEFAULT 'main'")
+        running.restart()
+        assert running.read(LETTERS) == []
+    assert postgres("SELECT id, shop FROM sales") == [("a", "main")]
+
+
 def test_columns_that_fill_themselves_need_no_field(db):
     serial = "INTEGER PRIMARY KEY NOT NULL" if "sqlite" in db.url else "INTEGER GENERATED ALWAYS AS IDENTITY"
     db(f"CREATE TABLE sales (n {serial}, id TEXT, item TEXT, cents INTEGER, shop TEXT NOT NULL DEFAULT 'main')")

@@ -3,11 +3,13 @@
 import itertools
 import json
 import os
+from urllib.parse import urlsplit
 
 from quixstreams import Application
 from quixstreams.dataframe.windows import Count
 from quixstreams.models import SchemaRegistryClientConfig
 from quixstreams.models.serializers.avro import AvroDeserializer, AvroSerializer
+from quixstreams.sinks.community.postgresql import PostgreSQLSink
 
 SECOND = 1000
 MINUTE = 60 * SECOND
@@ -78,7 +80,16 @@ def avro(app):
     write(app, priced(read(app, decode=decode)), encode)
 
 
+def deliver(app):
+    url = urlsplit(setting("DATABASE"))
+    account = url.hostname, url.port, url.path[1:], url.username, url.password
+    sink = PostgreSQLSink(*account, "clicks", schema_auto_update=False, include_metadata=False)
+    kept = read(app).filter(lambda c: c["cents"] >= 1000)
+    kept.apply(lambda c: {"buyer": c["user"], "id": c["id"], "product": c["product"], "cents": c["cents"]}).sink(sink)
+
+
 JOBS = {
+    "deliver": deliver,
     "rekey": rekey,
     "filter": lambda app: write(app, priced(read(app))),
     "join": join,
@@ -92,7 +103,8 @@ def main():
         broker_address=setting("BROKERS"),
         consumer_group=setting("APP"),
         state_dir=setting("STATE_DIR"),
-        processing_guarantee="exactly-once",
+        # Its sinks are at-least-once whatever this says, so transactions would only slow it.
+        processing_guarantee="at-least-once" if setting("JOB") == "deliver" else "exactly-once",
         commit_interval=int(setting("COMMIT_MS")) / SECOND,
         auto_offset_reset="earliest",
         consumer_extra_config={"fetch.queue.backoff.ms": 10, "enable.metrics.push": False},

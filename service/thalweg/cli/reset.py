@@ -135,9 +135,7 @@ def _keeping(
     """Plans or makes a reset that keeps these steps. Returns the topics to delete, and where the inputs resume."""
     reset = PartialReset(broker, plan, kept, offsets)
     if yes and reset.has_rows_on_the_way():
-        click.echo(
-            "Records are on their way to the kept stores or to a destination, so the app first runs until they have arrived."
-        )
+        click.echo("Records are on their way to kept stores or destinations, so the app first runs until they arrive.")
         with scratch_disks() as disks:
             try:
                 stop_cleanly(broker, plan, settings, disks, clock, connection.registry())

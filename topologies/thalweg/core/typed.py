@@ -194,7 +194,7 @@ def _finite_only(encode: Callable[[Any], bytes]) -> Callable[[Any], bytes]:
     def encode_finite(value: Any) -> bytes:
         data = encode(value)
         if b"null" in data:
-            waiting = [_to_builtins(value)]
+            waiting = [msgspec.to_builtins(value, enc_hook=_unless_raw)]
             for item in waiting:
                 kind = type(item)
                 if kind is dict:
@@ -206,6 +206,11 @@ def _finite_only(encode: Callable[[Any], bytes]) -> Callable[[Any], bytes]:
         return data
 
     return encode_finite
+
+
+def _unless_raw(value: Any) -> Any:
+    """A pydantic model inside another class comes as JSON already, and its own codec looks for what is not finite."""
+    return None if isinstance(value, msgspec.Raw) else from_numpy(value)
 
 
 def _depth_limited(

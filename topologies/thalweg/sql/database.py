@@ -61,8 +61,10 @@ class Database:
                 return
             except Exception as error:
                 self._raise_unless_refusal(error)
-            # Only now, since each savepoint costs two more round trips.
             connection.rollback()
+            # The table may have changed, which is no fault of the rows.
+            self._writers.clear()
+            writer = self._writer(connection, delivery.row_type)
             if not self._move_position(connection, delivery):
                 return
             if self._is_postgres:
@@ -91,7 +93,7 @@ class Database:
     def _refused(
         self, connection: sa.Connection, writer: RowWriter, rows: Sequence[Row], first: int
     ) -> Iterator[tuple[int, str]]:
-        """Writes in halves, and yields each row that fails after all the sound ones before it have been written."""
+        """Writes in halves, and yields each row that fails once all the sound ones before it have been written."""
         try:
             with connection.begin_nested():
                 writer.write(connection, rows)

@@ -89,8 +89,8 @@ class Splitter:
 
     def with_values(self, keys: Columns, values: list[Any], names: tuple[str, ...]) -> Columns:
         """Adds the values' columns. A field that has the name of a key's column only stands in for a null key."""
-        kinds = set(map(type, values))
-        alike = len(kinds) == 1 and not issubclass(kind := kinds.pop(), Mapping) and field_names(kind) == names
+        kinds: set[type] = set(map(type, values))
+        alike = len(kinds) == 1 and field_names(kinds.pop()) == names
         fields = [] if alike else list(map(self._fields_of, values))
         columns = dict(keys)
         for name in names:
@@ -141,5 +141,6 @@ class Splitter:
 def _fields_in(item: object) -> Mapping[str, Any] | None:
     if isinstance(item, Mapping):
         return item
-    names = field_names(type(item))
+    kind: type = type(item)
+    names = field_names(kind)
     return None if names is None else {name: getattr(item, name) for name in names}
