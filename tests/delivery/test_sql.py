@@ -56,6 +56,13 @@ LETTERS = Topic("letters", key=str, value=bytes)
 ORDER_ROWS = RowType(str, Order, is_table=False)
 
 
+@pytest.fixture(params=["row by row", "staged"])
+def either_way(request, monkeypatch):
+    """PostgreSQL gets a table's rows through a temporary table, if there are many."""
+    if request.param == "staged":
+        monkeypatch.setattr("thalweg.sql.rows.STAGED_ROWS", 1)
+
+
 def driver(destination, topic=ORDERS, *, table=False, **options):
     app = Topology("shop")
     (app.table(topic, name="rows", **options) if table else app.stream(topic, **options)).deliver(
@@ -87,6 +94,7 @@ def test_a_stream_appends_a_row_for_each_record(db, cls):
 
 
 @pytest.mark.parametrize("constraint", ["PRIMARY KEY", "UNIQUE", ""])
+@pytest.mark.usefixtures("either_way")
 def test_a_table_upserts_and_deletes(db, constraint):
     db(f"CREATE TABLE latest (id TEXT {constraint}, item TEXT, cents INTEGER, note TEXT)")
     with driver(SqlTable(db.url, "latest", key="id"), table=True) as running:
@@ -104,6 +112,16 @@ def test_the_last_change_of_a_key_in_one_delivery_wins(db):
     assert table.position("lane") == 0
     table.write(Delivery("lane", 0, 1, rows, RowType(str, int, is_table=True)))
     assert db("SELECT * FROM counts ORDER BY id") == [("a", 2), ("c", 3)]
+
+
+def test_many_changes_arrive_whole_though_two_keys_are_one_to_the_database(postgres):
+    postgres("CREATE TABLE counts (id INTEGER PRIMARY KEY, value INTEGER)")
+    table, row_type = SqlTable(postgres.url, "counts", key="id"), RowType(str, int, is_table=True)
+    assert table.position("lane") == 0
+    table.write(Delivery("lane", 0, 1, [*((str(n), n) for n in range(1000)), ("007", -1)], row_type))
+    table.write(Delivery("lane", 1, 2, [(str(n), None if n % 2 else 0) for n in range(10, 1010)], row_type))
+    wanted = {n: n for n in range(10)} | {7: -1} | dict.fromkeys(range(10, 1010, 2), 0)
+    assert dict(postgres("SELECT * FROM counts")) == wanted
 
 
 @dataclass(frozen=True)
@@ -126,6 +144,7 @@ class Id:
         (str, ["1", "2"], "order", (2, None, "tea")),
     ],
 )
+@pytest.mark.usefixtures("either_way")
 def test_a_key_may_have_fields(db, kind, keys, columns, left):
     db('CREATE TABLE lines ("order" INTEGER, line INTEGER, value TEXT)')
     topic = Topic("orders", key=kind, value=str)
@@ -195,6 +214,7 @@ EVERYTHING = Everything(
 
 
 @pytest.mark.parametrize("table", [False, True])
+@pytest.mark.usefixtures("either_way")
 def test_values_arrive_as_their_columns_types(postgres, table):
     postgres("CREATE TYPE sizes AS ENUM ('large')")
     postgres("""CREATE TABLE things (id TEXT PRIMARY KEY, at TIMESTAMPTZ, plain_at TIMESTAMP, day DATE, price NUMERIC,
@@ -223,6 +243,7 @@ def test_sqlite_gets_text_for_what_it_has_no_type_for(sqlite):
 
 
 @pytest.mark.parametrize("constraint", ["PRIMARY KEY", "", None])
+@pytest.mark.usefixtures("either_way")
 def test_names_are_quoted_and_values_are_bound(db, constraint):
     name, key, value = 'Odd "table"; %s :x.y', "the key %(a)s", 'Se"lect ?'
     quoted = ['"' + each.replace('"', '""') + '"' for each in (name, key, value)]
@@ -264,6 +285,7 @@ def test_refused_rows_become_dead_letters_once_and_the_rest_arrive(db, table):
 
 
 @pytest.mark.parametrize("table", [False, True])
+@pytest.mark.usefixtures("either_way")
 def test_postgres_refuses_rows_in_many_ways_and_changes_none_silently(postgres, table):
     postgres("""
         CREATE TABLE items (item TEXT PRIMARY KEY); INSERT INTO items VALUES ('tea');

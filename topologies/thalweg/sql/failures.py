@@ -6,9 +6,9 @@ import sqlalchemy as sa
 
 from thalweg.core.errors import OutageError
 
-# By the start of the SQLSTATE: bad data, a constraint, a value of the wrong type, a view's check, a value that is too
-# large for an index, and an exception in a trigger.
-_ROW_STATES: Final = ("22", "23", "42804", "42846", "44", "54", "P0")
+# By the start of the SQLSTATE: two keys that the database takes for one, bad data, a constraint, a value of the wrong
+# type, a view's check, a value that is too large for an index, and an exception in a trigger.
+_ROW_STATES: Final = ("21", "22", "23", "42804", "42846", "44", "54", "P0")
 # The connection, a replica after a fail-over, a deadlock, a lack of resources, a lock, a shutdown, and the disk.
 _OUTAGE_STATES: Final = ("08", "25", "40", "53", "55P03", "57", "58")
 _SQLITE_OUTAGES: Final = ("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_FULL", "SQLITE_IOERR", "SQLITE_PROTOCOL")

@@ -1,10 +1,11 @@
 """What only PostgreSQL needs, or can do."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from hashlib import blake2b
 from typing import Any, Final
 
-from sqlalchemy import Connection, Table, text
+from sqlalchemy import Connection, Table, false, select, text
 
 from thalweg.core.errors import OutageError
 
@@ -53,6 +54,20 @@ def takes_copy(connection: Connection, table: Table) -> bool:
     """Whether `COPY` does what `INSERT` would. It is several times faster."""
     names = {"schema": table.schema, "name": table.name}
     return connection.dialect.driver == "psycopg" and bool(connection.scalar(_TAKES_COPY, names))
+
+
+def can_stage(connection: Connection) -> bool:
+    allowed = text("SELECT has_database_privilege(current_database(), 'TEMPORARY')")
+    return connection.dialect.driver == "psycopg" and bool(connection.scalar(allowed))
+
+
+@contextmanager
+def staging_table(connection: Connection, table: Table, names: Sequence[str]) -> Iterator[Table]:
+    """Gives an empty temporary table with these of a table's columns. After an error, the rollback drops it."""
+    template = select(*(table.c[name] for name in names)).where(false())
+    connection.execute(creation := template.into("thalweg_rows", schema="pg_temp"))
+    yield creation.table
+    creation.table.drop(connection)
 
 
 def copy(connection: Connection, table: Table, names: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
