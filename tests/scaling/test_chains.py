@@ -6,7 +6,7 @@ it may alter. It has `keeps` and `moved`, which say what becomes of the records 
 
 import random
 from collections import Counter, defaultdict
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from inspect import isabstract
 from math import lcm
@@ -16,10 +16,11 @@ from tempfile import TemporaryDirectory
 import pytest
 
 from tests.scaling.links import SIDE_BRANCHES
-from tests.scaling.moving import sizing_of
+from tests.scaling.moving import at_change, sizing_of
 from tests.support import harness
 from tests.windows import test_chains
 from tests.windows.test_chains import LATE, OUT, Chain, windowing
+from thalweg.broker.memory.process import Killed
 from thalweg.broker.partitioner import partition_for
 from thalweg.core.errors import RefusedError
 from thalweg.core.time import HOUR
@@ -96,12 +97,15 @@ class Growth(Change):
 
 
 class Rescale(Change):
-    """The app is killed and given other slots: more, fewer, or more than its inputs have partitions."""
+    """The app is killed and given other slots: more, fewer, or more than its inputs have partitions.
+
+    The first attempt may be killed too.
+    """
 
     def __init__(self, rng, plan, counts):
         super().__init__(rng, plan, counts)
         widest = max(counts.values())
-        self.slots = rng.choice([widest, widest, 2 * widest, rng.randint(1, widest), rng.randint(1, 7)])
+        self.slots = rng.choice([widest, 2 * widest, max(widest - 1, 1), rng.randint(1, widest), rng.randint(1, 7)])
 
     def apply(self, driver):
         driver._crash()
@@ -111,6 +115,12 @@ class Rescale(Change):
         command, old = self.command(driver), sizing_of(driver._broker)
         disks = self.rng.choice([driver._disks, MemoryDisks()])
         with self.unless_slots_cannot_merge(command, old, slots):
+            if self.rng.random() < 0.4:
+                doomed, hook = self.command(driver), at_change(self.rng.randrange(120))
+                doomed.broker.set_hook(lambda call, _: hook(doomed.broker, call))
+                with suppress(Killed):
+                    rescale.rescale(doomed, rescale.propose(doomed, slots), nullcontext(disks))
+                driver._clock.advance(60_000)  # A transaction that it left open times out.
             rescale.rescale(command, rescale.propose(command, slots), nullcontext(disks))
             assert sizing_of(driver._broker).slots == slots
 

@@ -86,7 +86,7 @@ class Stores:
         """Returns where to go on reading a log that holds these offsets. Raises if the disk cannot catch up with it."""
         position = self.positions.get(log) or ChangelogPosition(topic_id, held.start, now)
         if position.topic_id != topic_id:
-            raise DiskDamagedError("it is another app's, or from before a reset")
+            raise DiskDamagedError("it is another app's, or from before a reset or a rescale")
         if not held.start <= position.offset <= held.stop:
             raise DiskDamagedError(
                 f"it stands at offset {position.offset}, and the log holds {held.start} to {held.stop}"
