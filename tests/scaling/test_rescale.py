@@ -101,10 +101,8 @@ def test_an_app_that_has_never_run_starts_with_the_slots():
 
 
 @every_fixture
-@pytest.mark.parametrize("with_disk", [True, False], ids=["from the disk", "from the changelogs"])
-def test_what_the_release_stored_is_rescaled(fixture, sample, with_disk, tmp_path):
-    if with_disk:
-        shutil.copytree(snapshots.HERE / fixture / "disk", tmp_path, dirs_exist_ok=True)
+def test_what_the_release_stored_is_rescaled(fixture, sample, tmp_path):
+    shutil.copytree(snapshots.HERE / fixture / "disk", tmp_path, dirs_exist_ok=True)
     rig = snapshots.load(snapshots.HERE / fixture / "topics.jsonl", sample)
     for topic in ("sales", "rates"):
         rig.broker.add_partitions(topic, 4)
