@@ -68,6 +68,7 @@ nav:
       - how-to/security.md
       - how-to/operations.md
       - how-to/logs-and-traces.md
+      - how-to/replaying.md
       - how-to/upgrades.md
       - how-to/growing.md
       - how-to/rescaling.md

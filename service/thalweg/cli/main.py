@@ -22,6 +22,7 @@ COMMANDS: Final[dict[str, str]] = {
     "send": "thalweg.cli.send",
     "tail": "thalweg.cli.tail",
     "store": "thalweg.cli.store",
+    "replay": "thalweg.cli.replay",
     "describe": "thalweg.cli.describe",
     "status": "thalweg.cli.status",
     "check": "thalweg.cli.check",

@@ -28,6 +28,7 @@ from thalweg.operators.plan import Step
 from thalweg.runtime.deployment.startup import prepare
 from thalweg.runtime.deployment.topics import dead_letter_topics, input_topics
 from thalweg.runtime.inspection.pages import Readable
+from thalweg.runtime.replay.giving import Giver, ReplayOptions
 from thalweg.runtime.settings import Settings
 from thalweg.runtime.slot.services import Tuning
 from thalweg.runtime.worker.drain import Drain
@@ -257,6 +258,19 @@ class Driver:
             self._plan = before
             raise
         self._settle()
+
+    def replay(self, topic: str) -> int:
+        """Gives the dead letters in `topic` back to their steps, as `thalweg replay` does, and returns how many.
+
+        If it refuses any, it raises an error with the reasons, after the app has processed the others.
+        """
+        self._worker()
+        outcome = Giver(self._broker, self._plan, topic, self._settings, self._clock, ReplayOptions()).run()
+        if not self._in_batch:
+            self._settle()
+        if outcome.refused:
+            raise RefusedError("\n".join(outcome.refusals()))
+        return outcome.given.total()
 
     def query(self, store: Store[K, R], key: K) -> R:
         """Returns what a table, a window's results or a processor's store holds for `key`."""

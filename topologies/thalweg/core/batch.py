@@ -36,6 +36,8 @@ class Batch:
 
     A tombstone has `None`, as its time is no event time. A row whose timestamp is of no use has `END_OF_TIME`.
     """
+    lineage: Sequence[int] | None = None
+    """In an app with dead letters, a number by which the runtime finds each row in the batches that it came from."""
 
     @classmethod
     def released(cls, keys: list[Any], values: list[Any], times: list[int]) -> Batch:
@@ -82,6 +84,7 @@ class Batch:
             list(pick(self.offsets)),
             list(pick(self.headers)) if self.headers else None,
             list(pick(self.timestamps)) if self.timestamps else None,
+            pick(self.lineage) if self.lineage else None,
         )
 
     def without(self, rows: Sequence[int]) -> Batch:
@@ -98,9 +101,18 @@ class Batch:
             self.offsets[start:stop],
             self.headers[start:stop] if self.headers else None,
             self.timestamps[start:stop] if self.timestamps else None,
+            self.lineage[start:stop] if self.lineage else None,
         )
 
     def _with(self, keys: list[Any], values: list[Any]) -> Batch:
         return Batch(
-            keys, values, self.times, self.source_watermarks, self.sources, self.offsets, self.headers, self.timestamps
+            keys,
+            values,
+            self.times,
+            self.source_watermarks,
+            self.sources,
+            self.offsets,
+            self.headers,
+            self.timestamps,
+            self.lineage,
         )

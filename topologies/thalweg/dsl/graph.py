@@ -16,7 +16,7 @@ from thalweg.core.errors import TopologyError
 from thalweg.core.serdes import MaybeCodec, NoCodec
 from thalweg.core.time import LATEST_TIME, millis
 from thalweg.operators.operator import MAIN, OperatorSpec
-from thalweg.operators.plan import Edge, GlobalSource, Shuffle, Source, Step, StoreSpec
+from thalweg.operators.plan import Edge, GlobalSource, RowFormat, Shuffle, Source, Step, StoreSpec
 
 LONGEST_TOPIC_NAME: Final = 249
 _OUR_MODULES: Final = ("thalweg.dsl.", "thalweg.core.", "thalweg.operators.", "thalweg.sql.", "typing.", "contextlib.")
@@ -169,7 +169,9 @@ class Flow:
     def add(self, kind: str, role: Shuffle | OperatorSpec, *, others: Sequence[Flow] = (), **fields: Any) -> Step:
         """Adds a step that reads this flow at port 0 and `others` at the next ports. See `Graph.add`."""
         self.need_same_topology(label(kind, fields.get("name")), *others)
-        return self.graph.add(kind, role, [flow.edge for flow in (self, *others)], **fields)
+        flows = self, *others
+        takes = tuple(RowFormat(flow.key, flow.value, flow.changes or bool(flow.updates)) for flow in flows)
+        return self.graph.add(kind, role, [flow.edge for flow in flows], takes=takes, **fields)
 
     def add_stateful(self, kind: str, spec: OperatorSpec, *stores: StoreSpec, **fields: Any) -> Step:
         """Adds a step that keeps state by key. It has the name of its first store. See `add`."""

@@ -81,6 +81,7 @@ def publish_watermarks(graph: Graph, topic: Sink[Any, Any]) -> None:
 def refuse_internal(what: str, graph: Graph, topic: str) -> None:
     holds_watermarks = graph.published and topic == f"{graph.app}.watermarks"
     if holds_watermarks or re.fullmatch(
-        rf"{re.escape(graph.app)}\.(slots|progress|manifest|.+\.(changelog|repartition|delivery))", topic
+        rf"{re.escape(graph.app)}\.(slots|progress|manifest|.+\.(changelog|repartition|delivery))",
+        topic,
     ):
         raise mistake(what, f"{topic!r} has the form of this app's internal topics; use another name")

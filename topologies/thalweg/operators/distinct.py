@@ -34,6 +34,8 @@ _DIGEST_SIZE: Final = 16
 class DeduplicateSpec(OperatorSpec):
     """A `distinct` step."""
 
+    takes_back = True
+
     name: str
     by: Callable[[Any], object]
     within: int

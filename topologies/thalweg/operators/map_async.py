@@ -17,6 +17,8 @@ _LONGEST_PAUSE: Final = 1000
 class MapAsyncSpec(OperatorSpec):
     """The function that `map_async` awaits, and the limits on its calls. `timeout` is in milliseconds."""
 
+    takes_back = keeps_nothing = True
+
     fn: Callable[[Any], Awaitable[Any]]
     concurrency: int
     timeout: int

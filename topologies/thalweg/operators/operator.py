@@ -157,6 +157,10 @@ class Operator:
         """Deletes an entry that does not decode, with whatever refers to it. It is called before any other method."""
         self.ctx.store(store, section).delete(key)
 
+    def present_rows(self, batch: Batch) -> list[Any]:
+        """Returns the value that each row's key now has in the step's table, or `None`."""
+        raise NotImplementedError
+
     def query(self, store: str, key: bytes) -> object:
         """Returns what `Driver.query` and `expose` give for a key. It is called only when all is committed.
 
@@ -188,6 +192,14 @@ class OperatorSpec(ABC):
     """Whether a query of the step's store gives a list of windows."""
     holds_collections: ClassVar[bool] = False
     """Whether a query may give a list or a map of state, for which being empty is the same as being absent."""
+    takes_back: ClassVar[bool] = False
+    """Whether a row that it rejects as it arrives has had no effect at all, so that its dead letter can be replayed."""
+    keeps_nothing: ClassVar[bool] = False
+    """Whether the step only passes on what it makes of each row, so that a replayed row may go through it again."""
+    fans_out: ClassVar[bool] = False
+    """Whether such a step can make several rows of one."""
+    emits_changes: ClassVar[bool] = False
+    """Whether the step's main output is a table's changes, and its operator has `present_rows`."""
     loads_first: ClassVar[frozenset[int]] = frozenset()
     """Ports that are first read to the end, as `Step.table_ports` are, but that keep their say in the watermark."""
     output_names: ClassVar[Mapping[int, str]] = {}

@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 from thalweg.core.codec import Codec
 from thalweg.core.destination import Destination, RowType
 from thalweg.core.policies import DeadLetter, ErrorPolicy, Fail
+from thalweg.core.serdes import MaybeCodec
 from thalweg.core.time import HOUR
 from thalweg.operators.operator import LATE, MAIN, OperatorSpec
 
@@ -20,6 +21,15 @@ class Edge(NamedTuple):
 
     step: Step
     output: int = MAIN
+
+
+class RowFormat(NamedTuple):
+    """What is known of the rows at one input of a step."""
+
+    key: MaybeCodec
+    value: MaybeCodec
+    are_updates: bool
+    """Whether they are a table's changes or a window's updates, so that a later row replaces an earlier."""
 
 
 @dataclass(frozen=True)
@@ -134,6 +144,8 @@ class Step:
     """For such a step: how many rows it waits for at once. It gets at least that many, when there are."""
     caveat: str | None = None
     """Why this step falls outside "same input, same answer", if it does."""
+    takes: tuple[RowFormat, ...] = ()
+    """For each input. It is empty for a step that the plan itself has put in."""
 
     @property
     def label(self) -> str:

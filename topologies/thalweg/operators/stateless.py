@@ -28,6 +28,8 @@ OTHERS: Final = 2
 class StatelessSpec(OperatorSpec):
     """A step that needs nothing of its own in a slot, so that one class is both its description and its behaviour."""
 
+    takes_back = keeps_nothing = True
+
     @abstractmethod
     def process(self, ctx: StepContext, batch: Batch, port: int) -> None:
         """Handles a batch, as `Operator.process` does."""
@@ -96,6 +98,8 @@ class OfType(StatelessSpec):
 
 
 class FlatMap(FunctionSpec):
+    fans_out = True
+
     def process(self, ctx: StepContext, batch: Batch, port: int) -> None:
         for rows, values in self._expand(ctx, batch):
             ctx.emit(batch.take(rows).with_values(values))
@@ -111,13 +115,15 @@ class FlatMap(FunctionSpec):
         values: list[Any] = []
         for row, value in enumerate(with_pauses(batch.values)):
             items: Iterator[Any] | None = None
+            count = 0
             while True:
                 try:
                     if items is None:
                         items = iter(fn(value))
                     taken = list(islice(items, BATCH_ROWS))
                 except Exception as error:
-                    ctx.reject(batch, row, error)
+                    # With no lineage it cannot be replayed, which would repeat the items that have gone on.
+                    ctx.reject(replace(batch, lineage=None) if count else batch, row, error)
                     break
                 count = len(taken)
                 if len(values) + count > BATCH_ROWS:
@@ -222,6 +228,8 @@ class Rekey(FunctionSpec):
 @dataclass(frozen=True)
 class SinkSpec(OperatorSpec):
     """A step that writes to a user's topic. `key` is the codec of the keys as they arrive."""
+
+    takes_back = True
 
     key: MaybeCodec
     output: Output

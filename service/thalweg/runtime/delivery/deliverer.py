@@ -7,6 +7,7 @@ same, and the destination takes them only at the position that it holds. A zombi
 import logging
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any, Final
 
 from thalweg.broker.errors import OutOfRangeError, UnavailableError
@@ -194,8 +195,10 @@ class Deliverer:
         cursor.move_to(position)
 
     def _reject(self, cursor: Cursor, refusals: list[Refusal]) -> None:
+        trail = next(task.dataflow.trail for task in cursor.slot.tasks if self.step in task.steps)
         for refusal in refusals:
-            self._services.errors.reject(self.step, refusal.row, 0, refusal.error, refusal.row)
+            trace_back = partial(trail.undelivered, self.step, refusal.row) if trail else None
+            self._services.errors.reject(self.step, refusal.row, 0, refusal.error, refusal.row, trace_back)
         cursor.lane.note_refused(refusal.place for refusal in refusals)
         self._request_commit()
 

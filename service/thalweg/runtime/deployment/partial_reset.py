@@ -18,6 +18,7 @@ from thalweg.runtime.deployment.added_settings import added_settings
 from thalweg.runtime.deployment.growth import review_growth
 from thalweg.runtime.deployment.key_sample import KeySample
 from thalweg.runtime.deployment.manifest import Design, Manifest, read_manifest, recorded_sizing, write_manifest
+from thalweg.runtime.deployment.replay_log import note_reset
 from thalweg.runtime.deployment.reset import resuming_at, stored_topics
 from thalweg.runtime.deployment.sizing import size_plan
 from thalweg.runtime.deployment.startup import users_topics
@@ -101,6 +102,7 @@ class PartialReset:
     def carry_out(self, settings: Settings, clock: Clock) -> None:
         broker, plan, layout, deployed = self._broker, self._plan, self._layout, self._deployed
         broker.delete_group(plan.app)  # First, as Kafka refuses it while any instance is live.
+        note_reset(broker, plan, clock)
         # From here on no instance can start, and only the kept steps count as deployed.
         steps = {str(step.name): deployed.design.steps[str(step.name)] for step in self._kept}
         manifest = replace(deployed, design=Design(steps), previous=None, phase="rewriting", sizing=layout.sizing)

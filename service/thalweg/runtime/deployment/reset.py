@@ -12,6 +12,7 @@ from thalweg.core.watermarks import Watermark, WatermarkStatus
 from thalweg.operators.plan import Plan
 from thalweg.runtime.deployment.growth import SWITCHING_TIME, grown_inputs
 from thalweg.runtime.deployment.manifest import Growth, Manifest, names_in, read_manifest, set_phase, write_manifest
+from thalweg.runtime.deployment.replay_log import note_reset
 from thalweg.runtime.deployment.startup import prepare
 from thalweg.runtime.deployment.stored_steps import read_progress
 from thalweg.runtime.deployment.topics import Layout, TopicNames, manifest_topic, watermarks_topic
@@ -63,6 +64,7 @@ def forget(broker: Broker, plan: Plan, clock: Clock) -> None:
     topics, manifest, grown = stored_topics(broker, plan), manifest_topic(plan.app), growth_of(broker, plan.app)
     # First, as Kafka refuses it while any instance is live.
     broker.delete_group(plan.app)
+    note_reset(broker, plan, clock)
     if manifest in topics:
         # Until the manifest goes, last of all, it keeps a half-forgotten app from starting.
         internal = _manifest_if_legible(broker, plan.app).internal

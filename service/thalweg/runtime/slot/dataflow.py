@@ -4,21 +4,32 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from time import perf_counter
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from thalweg.core.batch import Batch
 from thalweg.operators.operator import BATCH_ROWS, MAIN
 from thalweg.operators.plan import Shuffle, Step
+from thalweg.runtime.deployment.topics import dead_letter_topics
 from thalweg.runtime.formats.frames import SpanLink
 from thalweg.runtime.formats.progress import StepProgress
+from thalweg.runtime.formats.tickets import Ticket
+from thalweg.runtime.replay.paths import Hop, Way
 from thalweg.runtime.slot.fiber import Fiber
 from thalweg.runtime.slot.inputs import Input, InputBatch
 from thalweg.runtime.slot.services import Services
 from thalweg.runtime.slot.step_runner import StepRunner
+from thalweg.runtime.slot.trail import Guide, Receiver, Trail
 from thalweg.state.stores import Stores
 
 if TYPE_CHECKING:
     from thalweg.runtime.slot.tracing import RecordSpan
+
+
+class Replay(NamedTuple):
+    """A dead letter that is being given back, and the topic that it was read from."""
+
+    ticket: Ticket
+    topic: str
 
 
 class Dataflow:
@@ -46,6 +57,8 @@ class Dataflow:
         self.propagating = True
         """Some step has not yet emitted all that its watermark has passed. No input may come until it has."""
         self.runners: dict[Step, StepRunner] = {}
+        self.trail = self._new_trail(slot) if dead_letter_topics(services.layout.plan) else None
+        self._replay: Replay | None = None
         self._slot = slot
         self._tracing = services.tracing
         self._senders: list[tuple[Step, StepRunner]] = []
@@ -56,10 +69,10 @@ class Dataflow:
         for shuffle in services.layout.plan.shuffles:
             if upstream := self.runners.get(shuffle.inputs[0].step):
                 send = partial(self._send, shuffle, services.layout.names.read_by(shuffle), upstream)
-                upstream.connect(shuffle.inputs[0].output, send, MAIN)
+                upstream.connect(shuffle.inputs[0].output, Receiver(Hop(shuffle, MAIN), send))
                 self._senders.append((shuffle, upstream))
         for step in services.layout.plan.targets.keys() & self.runners.keys():
-            self.runners[step].connect(MAIN, partial(self._deliver, step), MAIN)
+            self.runners[step].connect(MAIN, Receiver(Hop(step, MAIN), partial(self._deliver, step)))
         self._publishing = [sink for sink in services.layout.plan.publishing_sinks if sink in self.runners]
         self._operating = [runner for runner in self.runners.values() if runner.operator]
 
@@ -83,6 +96,36 @@ class Dataflow:
             self.reading = batch._replace(as_read=batch.as_read.slice(0, 0))
         self._pass_on(start, batch.rows, batch.spans, partial(self._emit, start, batch.only_for))
         self.reading = None
+
+    def replay(self, replay: Replay, way: Way, rows: Batch, as_read: Batch) -> None:
+        """Runs a dead letter's row through the steps that it missed, and no others."""
+        self.trail = trail = self.trail or self._new_trail(self._slot)
+        self._replay = replay
+        if way.origin:
+            step, output = way.origin
+            self.reading = InputBatch(rows, as_read.slice(0, 0) if step.spec else as_read, [])
+            trail.keep_to(Guide(way.paths, replay.ticket.items) if way.paths else None)
+            self._pass_on(way.stage_input, rows, (), partial(self.runners[step].pass_on, output=output))
+        elif way.paths:
+            self.runners[way.paths[0][0].step].receive(rows, MAIN)
+        trail.keep_to(None)
+        self.reading = self._replay = None
+
+    def reject(self, step: Step, batch: Batch, row: int, error: Exception) -> None:
+        as_read, replay = self.reading.as_read if self.reading else None, self._replay
+        if self.span:
+            self.span.note_failure(step, error)
+
+        def trace_back() -> tuple[Ticket, Batch | None]:
+            assert self.trail
+            return (
+                (replay.ticket, None) if replay and replay.ticket.end else self.trail.ticket(step, batch, row, as_read)
+            )
+
+        self.services.errors.reject(step, batch, row, error, as_read, trace_back, replay and replay.topic)
+
+    def _new_trail(self, slot: int) -> Trail:
+        return Trail(self.services.layout, self.services.replays.paths, slot, self.reject)
 
     def _pass_on(self, start: Step, rows: Batch, links: Sequence[SpanLink], emit: Callable[[Batch], None]) -> None:
         """Emits the rows at once, except that each traced record goes alone, inside its span."""
@@ -164,7 +207,7 @@ class Dataflow:
         runners[step] = StepRunner(step, self, lambda: [upstream.output_watermark for upstream in timed], saved)
         for port, edge in enumerate(step.inputs):
             if edge.step in runners:
-                runners[edge.step].connect(edge.output, runners[step].receive, port)
+                runners[edge.step].connect(edge.output, Receiver(Hop(step, port), runners[step].receive))
 
     def _deliver(self, step: Step, batch: Batch, port: int) -> None:
         if batch := self.runners[step].without_refused(self.services.layout.names.delivery(step), batch):

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from hashlib import blake2b
-from typing import Final
 
 import msgspec
 
@@ -12,10 +11,7 @@ from thalweg.core.errors import BadRecordError
 from thalweg.core.headers import Headers, changed, pairs_of
 from thalweg.core.verify import shown
 from thalweg.operators.plan import Step
-
-_NOTES: Final = {
-    f"thalweg.{name}" for name in ("step", "error", "time", "topic", "partition", "offset", "rewritten", "key", "cut")
-}
+from thalweg.runtime.formats.tickets import NOTES, TICKET_HEADER, TOO_LARGE, EncodedRow, Ticket, read_ticket
 
 
 def reason_for(error: Exception) -> str:
@@ -27,7 +23,9 @@ def reason_for(error: Exception) -> str:
     return text if isinstance(error, BadRecordError) else f"{type(error).__name__}: {text}"
 
 
-def dead_letter(step: Step, batch: Batch, row: int, error: Exception, as_read: Batch | None, now: int) -> Batch:
+def dead_letter(
+    step: Step, batch: Batch, row: int, error: Exception, as_read: Batch | None, ticket: Ticket, now: int
+) -> Batch:
     source, offset = batch.sources[row], batch.offsets[row]
     notes = {
         "thalweg.step": step.label,
@@ -38,12 +36,18 @@ def dead_letter(step: Step, batch: Batch, row: int, error: Exception, as_read: B
         notes |= {"thalweg.topic": source[0], "thalweg.partition": str(source[1]), "thalweg.offset": str(offset)}
     if as_read is not None and (found := _find(as_read, source, offset, batch.keys[row])) is not None:
         key, value, headers = as_read.keys[found], as_read.values[found], as_read.headers and as_read.headers[found]
+        if not ticket.refusal:
+            # The letter itself is the row, unless the notes hide some of the row's own headers.
+            read = EncodedRow.of(as_read, found)
+            is_plain = (ticket.row or read) == read and NOTES.isdisjoint(headers or ())
+            ticket = msgspec.structs.replace(ticket, row=None if is_plain else ticket.row or read)
     else:
         # It waited in a store, or was made here, so there are no bytes to pass on.
         key, headers = batch.keys[row], batch.headers and batch.headers[row]
         key, value = key if key is None or isinstance(key, bytes) else _as_json(key), _as_json(batch.values[row])
         notes["thalweg.rewritten"] = "json"
-    headers = changed(headers or None, {name: text.encode(errors="replace") for name, text in notes.items()})
+    added = {name: text.encode(errors="replace") for name, text in notes.items()} | {TICKET_HEADER: ticket.header()}
+    headers = changed(headers or None, added | dict.fromkeys(sorted(NOTES - added.keys())))
     return replace(Batch.released([key], [value], [now]), headers=[headers])
 
 
@@ -56,7 +60,11 @@ def fitted(letter: Batch, limits: TopicLimits, cut_to: int) -> Batch:
         key = blake2b(msgspec.msgpack.encode([value, list(pairs_of(headers))]), digest_size=16).hexdigest().encode()
         headers = changed(headers, {"thalweg.key": b"added"})
     if (size := record_size(key, value, headers)) > limits.largest:
-        key, value, headers = _cut(key, value, changed(headers, {"thalweg.cut": b"%d" % size}), cut_to)
+        app = read_ticket((headers or {})[TICKET_HEADER]).app
+        headers = changed(headers, {TICKET_HEADER: Ticket(app, refusal=TOO_LARGE).header()})
+        if record_size(key, value, headers) > cut_to:
+            headers = changed(headers, {"thalweg.cut": b"%d" % size, TICKET_HEADER: None})
+            key, value, headers = _cut(key, value, headers, cut_to)
     return replace(letter, keys=[key], values=[value], headers=[headers])
 
 
@@ -69,7 +77,7 @@ def _cut(
         return data and data[: max(0, len(data) - max(0, record_size(key, value, headers) - limit))]
 
     if record_size(key, b"", headers) > limit:
-        headers = {name: data or b"" for name, data in pairs_of(headers) if name in _NOTES}
+        headers = {name: data or b"" for name, data in pairs_of(headers) if name in NOTES}
     value = shortened(value)
     key = shortened(key)
     for name in ("thalweg.error", "thalweg.step"):

@@ -18,6 +18,7 @@ from thalweg.operators.nulls import apply_present, has_null
 from thalweg.operators.operator import BATCH_BYTES, BATCH_ROWS
 from thalweg.operators.plan import Source, Step
 from thalweg.operators.storage.portions import rows_that_fit
+from thalweg.runtime.deployment.topics import dead_letter_topics
 from thalweg.runtime.formats import frames
 from thalweg.runtime.formats.progress import InputProgress
 from thalweg.runtime.memory import BatchSizer
@@ -260,6 +261,7 @@ class ShuffleInput(Input):
         self._rows_done = saved.rows_done
         self._frame: tuple[frames.Frame, Batch] | None = None
         self._decode = services.layout.plan.shuffles[step].value.decode
+        self._has_letters = bool(dead_letter_topics(services.layout.plan))
 
     def watermarks(self) -> Sequence[Watermark]:
         return list(self.senders.values())
@@ -318,5 +320,7 @@ class ShuffleInput(Input):
         self._services.errors.reject(self.step, batch, row, error, batch)
 
     def _decoded(self, raw: Batch) -> Batch:
+        if self._has_letters:
+            raw = replace(raw, lineage=range(len(raw)))
         rows, values = apply_present(self, self._decode, raw, raw.values)
         return rows.with_values(values)

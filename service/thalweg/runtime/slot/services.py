@@ -21,6 +21,7 @@ from thalweg.runtime.slot.event_loop import EventLoop
 from thalweg.runtime.slot.followed import FollowedApps
 from thalweg.runtime.slot.global_tables import GlobalTables
 from thalweg.runtime.slot.outbox import Outbox
+from thalweg.runtime.slot.replay_feed import ReplayFeed
 from thalweg.runtime.slot.row_limit import RowLimit
 from thalweg.state.open_disks import OpenDisks
 
@@ -65,6 +66,7 @@ class Services:
     event_loop: EventLoop
     topic_guard: TopicGuard
     commit_size: CommitSize
+    replays: ReplayFeed
     row_limits: dict[tuple[int, Step], RowLimit] = field(default_factory=dict)
     """By slot, and by the first step of the task."""
 

@@ -120,6 +120,7 @@ class Slot:
         for task in tasks:
             task.join_checkpoint()
             inputs |= {input_key(input_.partition, self.number): input_.progress() for input_ in task.inputs}
+            inputs |= task.replayer.progress()
             steps |= task.dataflow.progress()
             reported |= task.bootstrap.reported()
         changes = self.stores.take_changes(

@@ -12,8 +12,9 @@ from thalweg.core.errors import BadRecordError, RecordError, ThalwegError
 from thalweg.core.time import NO_TIME
 from thalweg.core.watermarks import NO_WATERMARK, Watermark, WatermarkTracker
 from thalweg.operators.operator import LATE, MAIN, Operator, Section
-from thalweg.operators.plan import Step
+from thalweg.operators.plan import Edge, Step
 from thalweg.runtime.formats.progress import StepProgress
+from thalweg.runtime.slot.trail import Receiver
 from thalweg.runtime.slot.unreadable import drop_unreadable, explain_unreadable
 from thalweg.state.disk import StateError
 from thalweg.state.store import KeyValueStore, UnreadableError
@@ -55,12 +56,12 @@ class StepRunner:
         self._fiber = dataflow.fiber
         self._metrics = dataflow.services.metrics
         self._inputs = inputs
-        self._readers: dict[int, list[tuple[Callable[[Batch, int], None], int]]] = {}
+        self._readers: dict[int, list[Receiver]] = {}
         self.operator = self.call(step.spec.build, self) if step.spec else None
         self._has_due = True
 
-    def connect(self, output: int, receive: Callable[[Batch, int], None], port: int) -> None:
-        self._readers.setdefault(output, []).append((receive, port))
+    def connect(self, output: int, reader: Receiver) -> None:
+        self._readers.setdefault(output, []).append(reader)
 
     def receive(self, batch: Batch, port: int) -> None:
         assert self.operator
@@ -174,9 +175,17 @@ class StepRunner:
                 # They have no values: the code that sent them had no use for late rows.
                 self.drop("late-without-value", len(batch) if LATE in self._readers else 0)
                 return
-            for receive, port in self._readers.get(output, ()):
-                receive(batch, port)
-            self._fiber.pause()
+            self.pass_on(batch, output)
+
+    def pass_on(self, batch: Batch, output: int) -> None:
+        """Does what `emit` does, without counting the rows."""
+        readers = self._readers.get(output, ())
+        if trail := self._dataflow.trail:
+            trail.emit(Edge(self._step, output), batch, readers)
+        else:
+            for hop, receive in readers:
+                receive(batch, hop.port)
+        self._fiber.pause()
 
     def defer_work(self) -> None:
         self._has_due = True
@@ -205,10 +214,7 @@ class StepRunner:
             self._metrics.count(self._step, "dropped", count, reason)
 
     def reject(self, batch: Batch, row: int, error: Exception) -> None:
-        reading = self._dataflow.reading
-        if self._dataflow.span:
-            self._dataflow.span.note_failure(self._step, error)
-        self._services.errors.reject(self._step, batch, row, error, reading.as_read if reading else None)
+        self._dataflow.reject(self._step, batch, row, error)
 
     def call_permits(self) -> AbstractAsyncContextManager[None]:
         return self._services.event_loop.permits(self._step)

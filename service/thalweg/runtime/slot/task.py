@@ -15,6 +15,7 @@ from thalweg.runtime.slot.dataflow import Dataflow
 from thalweg.runtime.slot.fiber import Fiber
 from thalweg.runtime.slot.following import FollowingInput
 from thalweg.runtime.slot.inputs import Input, ShuffleInput, SourceInput
+from thalweg.runtime.slot.replayer import Replayer
 from thalweg.runtime.slot.row_limit import RowLimit
 from thalweg.runtime.slot.services import Services
 from thalweg.runtime.slot.table_bootstrap import TableBootstrap
@@ -70,6 +71,7 @@ class Task:
         self.inputs = sorted(chain(*inputs.values()), key=lambda input_: input_.step not in self.bootstrap.tables)
         self.sources = [input_ for input_ in self.inputs if isinstance(input_, SourceInput)]
         self.dataflow = Dataflow(slot, steps, inputs, stores, saved.steps, services, self._fiber)
+        self.replayer = Replayer(slot, list(inputs), saved.inputs, self.dataflow)
         for runner in self.dataflow.runners.values():
             runner.drop_unreadable()
         self._last_stage = {each for step in steps if step.stores or step.writes for each in plan.stage_inputs[step]}
@@ -96,7 +98,9 @@ class Task:
 
     @property
     def busy(self) -> bool:
-        return not self.is_mid_batch and (self.dataflow.propagating or any(input_.is_ready for input_ in self.inputs))
+        if self.is_mid_batch:
+            return False
+        return self.dataflow.propagating or any(map(self._may_take, self.inputs)) or self._may_replay()
 
     @property
     def finished(self) -> bool:
@@ -177,11 +181,22 @@ class Task:
         dataflow = self.dataflow
         if dataflow.propagating:
             self._propagate()
+        if self._may_replay() and not dataflow.propagating:
+            # Letters go one at a time, so with async steps each one is a batch.
+            self._emit(self.replayer.take if self._staged is None else lambda _: self.replayer.take(1))
+            self._propagate()
         for input_ in self.inputs:
-            if input_.is_ready and not dataflow.propagating:
+            if self._may_take(input_) and not dataflow.propagating:
                 self._process_batch(input_)
         if self._follows_clock and not dataflow.propagating:
             self._emit(dataflow.on_processing_time)
+
+    def _may_replay(self) -> bool:
+        return self.replayer.is_ready and self.bootstrap.is_done
+
+    def _may_take(self, input_: Input) -> bool:
+        """Letters that were given while the app was stopped go first, before newer records close their windows."""
+        return input_.is_ready and (input_.step in self.bootstrap.tables or not self.replayer.has_backlog)
 
     def _propagate(self) -> None:
         self._emit(self.dataflow.propagate_watermarks)

@@ -1,5 +1,6 @@
 """Brings an app to a cut at which no row is between two slots, so that its stores and offsets are all of its state."""
 
+from contextlib import closing
 from typing import Final
 
 from thalweg.broker.interface import Broker
@@ -7,6 +8,7 @@ from thalweg.core.clock import Clock
 from thalweg.core.codec import Registry
 from thalweg.operators.plan import Plan
 from thalweg.runtime.deployment.members import wait_until_stopped
+from thalweg.runtime.deployment.replay_log import ReplayLog
 from thalweg.runtime.deployment.startup import prepare
 from thalweg.runtime.deployment.topics import Layout
 from thalweg.runtime.formats.topic_io import Offsets
@@ -64,7 +66,9 @@ class CleanStop:
         return self._is_at_rest() and worker.deliveries.are_done(_OUTAGE_PATIENCE) and worker.commit()
 
     def _is_at_rest(self) -> bool:
-        working = any(task.busy or task.is_mid_batch for task in self._worker.slots.tasks())
+        working = any(
+            task.busy or task.is_mid_batch or not task.replayer.is_done for task in self._worker.slots.tasks()
+        )
         return not (working or self._worker.deliveries.are_under_way) and self._has_reached(self._shuffled_ends)
 
     def _has_reached(self, ends: Offsets) -> bool:
@@ -90,6 +94,11 @@ def stop_cleanly(
         stop = CleanStop(worker, read_to)
         while not stop.advance():
             worker.poll()
+        if taken_below := min(task.replayer.lowest for task in worker.slots.tasks()):
+            # Slots that start from this cut begin at the replay log's start, so it must hold nothing that was taken.
+            with closing(ReplayLog(broker, plan.app, settings, clock)) as replays:
+                replays.refresh()
+                replays.purge(taken_below)
     finally:
         worker.close(commit=False)
     return worker.layout

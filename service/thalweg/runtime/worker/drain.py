@@ -74,6 +74,7 @@ class Drain:
         if not self._closing:
             self._note_ends()
             read = all(source.offset >= self._ends[source.partition] for slot in slots for source in slot.sources)
+            read = read and all(task.replayer.is_done and not task.is_mid_batch for task in worker.slots.tasks())
             # Sealed only once every record is committed, so that a bad one leaves the app as it was.
             if read and worker.commit():
                 log.info("read the inputs to their end; closing every window")

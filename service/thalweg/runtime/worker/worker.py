@@ -43,6 +43,7 @@ from thalweg.runtime.slot.global_tables import GlobalTables
 from thalweg.runtime.slot.outbox import Outbox
 from thalweg.runtime.slot.output_limits import OutputLimits
 from thalweg.runtime.slot.publisher import WatermarkPublisher
+from thalweg.runtime.slot.replay_feed import ReplayFeed
 from thalweg.runtime.slot.services import Services, Tuning
 from thalweg.runtime.worker.growth_watch import GrowthWatch, TopicGrewError
 from thalweg.runtime.worker.health import BatchAbandonedError, Health
@@ -121,7 +122,7 @@ class Worker:
         outbox = Outbox(
             layout, registry, clock, limits, publisher, self._committer.send, holds=self._committer.holds_output
         )
-        errors, opened = ErrorHandler(plan, outbox, metrics, clock), OpenDisks(disks)
+        errors, opened = ErrorHandler(layout, outbox, metrics, clock), OpenDisks(disks)
         self.global_tables = tables = GlobalTables(
             broker, opened, layout, registry, clock, errors, metrics, budget.reader // 4
         )
@@ -146,6 +147,7 @@ class Worker:
             loop,
             guard,
             size,
+            ReplayFeed(broker, layout, registry, clock, prompt=tuning.prompt),
         )
         self.fetcher = Fetcher(broker, plan, clock, budget.reader)
         self.slots = SlotManager(broker, services, self.fetcher, lambda *read: self.ownership.admit(*read))
@@ -242,6 +244,9 @@ class Worker:
         worked |= self.deliveries.poll()
         if self.deliveries.are_under_way:
             wait = min(wait, WAIT_FOR_DELIVERIES)
+        worked |= self._services.replays.poll(
+            task.replayer.lowest for slot in self.slots.running.values() for task in slot.tasks
+        )
         worked |= self._fetch(0.0 if worked else wait)
         self._tick()
         for task in self.slots.tasks():
@@ -480,6 +485,7 @@ class Worker:
         self.event_loop.close()
         self.global_tables.close()
         self._services.followed.close()
+        self._services.replays.close()
         self._services.disks.close_all()
 
     def _end_transaction(self) -> None:

@@ -28,6 +28,7 @@ class Follower(NamedTuple):
 class InOrderSpec(OperatorSpec):
     """An `in_order` step."""
 
+    takes_back = True
     waits_for_watermark = True
     sorts_by_time = True
 

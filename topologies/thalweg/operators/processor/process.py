@@ -68,6 +68,7 @@ class _SideValue(NamedTuple):
 class ProcessSpec(OperatorSpec):
     """A step that runs a user's `Processor`."""
 
+    takes_back = True
     waits_for_watermark = holds_collections = True
 
     name: str

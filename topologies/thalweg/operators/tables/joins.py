@@ -18,6 +18,8 @@ from thalweg.operators.tables.views import TableView, ViewReader
 class TableJoinSpec(OperatorSpec):
     """A step that joins the stream at port 0 with a view. The other ports only tie the view's tables to the step."""
 
+    takes_back = keeps_nothing = True
+
     view: TableView
     fn: Callable[[Any, Any], Any]
     keep_unmatched: bool
@@ -47,6 +49,8 @@ class TableJoin(Operator):
 @dataclass(frozen=True)
 class LookupSpec(OperatorSpec):
     """A step that joins each row with a global table's row for `key` of its value."""
+
+    takes_back = keeps_nothing = True
 
     table: GlobalSource
     key: Callable[[Any], Any]

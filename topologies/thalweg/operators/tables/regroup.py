@@ -47,6 +47,7 @@ class MoveCodec(Codec[tuple[Any, ...]]):
 class RegroupSpec(OperatorSpec):
     """A step that sends each row of a table to the group `fn(value)`. `key` is the codec of the groups' keys."""
 
+    takes_back = True
     needs_old_rows = True
 
     store: str

@@ -83,6 +83,8 @@ class ViewReader:
 class ViewChangesSpec(OperatorSpec):
     """A step that emits a view's changes. Its first ports are the `REPLACED` outputs of the view's tables, in order."""
 
+    emits_changes = True
+
     view: TableView
     waits: bool
     """Whether there are further ports, for the sources or shuffles that feed several of those tables.
@@ -121,6 +123,11 @@ class ViewChanges(Operator):
     def on_watermark(self, limit: int) -> bool:
         self._flush()
         return True
+
+    def present_rows(self, batch: Batch) -> list[Any]:
+        values = self._reader.values(batch)
+        self._withheld.note_published([key for key, value in zip(batch.keys, values, strict=True) if value is not None])
+        return values
 
     def before_commit(self) -> None:
         self._flush()

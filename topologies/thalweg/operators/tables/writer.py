@@ -25,6 +25,8 @@ REPLACED: Final = 2
 class TableSpec(OperatorSpec):
     """A step that keeps one accumulator for each key, as a table."""
 
+    takes_back = emits_changes = True
+
     table: TableFormat
 
     @property
@@ -92,6 +94,9 @@ class TableWriter(Operator):
 
     def on_watermark(self, limit: int) -> bool:
         return self._elements is None or self._elements.sweep(limit)
+
+    def present_rows(self, batch: Batch) -> list[Any]:
+        return self._table.values(self._rows.get_many(batch.keys), [self.ctx.watermark] * len(batch))
 
     def query(self, store: str, key: bytes) -> object:
         return self._table.values([self._rows.get(key)], [self.ctx.watermark])[0]

@@ -34,6 +34,8 @@ _WEIGH_EVERY: Final = 64
 class WindowSpec(OperatorSpec):
     """A step that runs an aggregator over windows. Each kind of window adds its own fields, in milliseconds."""
 
+    takes_back = True
+
     waits_for_watermark: ClassVar[bool] = True
     holds_windows = True
     accumulator_sections: ClassVar[tuple[int, ...]] = (0,)

@@ -1,0 +1,1 @@
+"""Gives dead letters back to the steps that failed on them. The worker's half is in `slot/`."""
