@@ -9,7 +9,7 @@ from tests.cli.in_memory import Deployed
 from tests.replay.apps import ALL, OUT, Bugs, Total, source
 from tests.scaling.moving import KeyedRig, at_change, killed_at, loaded, mover, rescaled, saved
 from thalweg.broker.errors import RejectedError
-from thalweg.broker.interface import Partition
+from thalweg.broker.interface import Partition, Records
 from thalweg.dsl import Topic
 from thalweg.dsl.topology import plan_of
 from thalweg.runtime.deployment.reset import forget
@@ -130,6 +130,20 @@ def test_letters_follow_their_keys_through_growth_and_a_rescale(partitions, slot
     rig.round()
     assert rig.replay().given.total() == (72 if given == "after" else 0)
     rig.assert_counted_once(2)
+
+
+def test_a_letter_for_a_followed_topic_loses_the_header_that_gave_its_time():
+    bugs = Bugs(map=[1])
+    app, numbers = source(follow="writer")
+    numbers.map(bugs.at("map")).to(OUT)
+    rig = KeyedRig(app)
+    records = Records([b"k"], [b"1"], [rig.clock.now()], [{"thalweg.timing": b"1 500", "own": b"1"}])
+    rig.broker.writer(2**20).send("in", records)
+    rig.catch_up()
+    bugs.fix()
+    Giver(rig.broker, plan_of(app), "dead", rig.settings, rig.clock, ReplayOptions()).run()
+    rig.catch_up()
+    assert [(each.timestamp, each.headers) for each in rig.broker.written("out")] == [(500, {"own": b"1"})]
 
 
 def test_a_drain_takes_the_letters_before_it_ends():

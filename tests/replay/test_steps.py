@@ -91,6 +91,48 @@ def test_the_fix_may_add_and_remove_steps_on_the_way():
         )
 
 
+NEW = Topic("new", key=str, value=int)
+
+
+def divert(numbers):
+    zeros, others = numbers.branch(lambda n: n == 0)
+    zeros.to(NEW)
+    others.map(lambda n: 1 // n).to(OUT)
+
+
+def choosing(test):
+    def steps(numbers):
+        first, second = numbers.flat_map(lambda n: [n]).branch(test)
+        first.map(lambda n: 1 // n).to(OUT)
+        second.to(NEW)
+
+    return steps
+
+
+@pytest.mark.parametrize(
+    ("broken", "fixed"),
+    [
+        (lambda s: s.route(lambda _: "new", to=[OUT]), lambda s: s.route(lambda _: "new", to=[OUT, NEW])),
+        (lambda s: s.map(lambda n: 1 // n).to(OUT), divert),
+        (choosing(lambda _: True), choosing(bool)),
+    ],
+    ids=["a topic is added to a route", "a branch is added", "a branch chooses otherwise"],
+)
+def test_the_fix_may_send_the_row_elsewhere(broken, fixed):
+    def build(steps, copies):
+        app, numbers = source()
+        steps(numbers)
+        copies(numbers).to(ALL)
+        return app
+
+    with Driver(build(broken, lambda numbers: numbers)) as driver:
+        driver.send(IN, "k", 0)
+        # The other branch now ends at a step that is new too, but it has had the record.
+        driver.restart(app=build(fixed, lambda numbers: numbers.group_by(str, key=str, name="moved")))
+        assert driver.replay("dead") == 1
+        assert (driver.read(NEW), driver.read(OUT), driver.read(ALL)) == ([("k", 0)], [], [("k", 0)])
+
+
 def test_a_letter_whose_window_has_closed_is_late_and_moves_no_watermark(caplog):
     bugs = Bugs(add=[2, 3])
     app, numbers = source()

@@ -54,10 +54,12 @@ class Ticket(msgspec.Struct, frozen=True, omit_defaults=True):
     """The output at which the row enters again: of a source, of a shuffle, or of the last step that keeps state."""
     missed: dict[str, Share | None] | None = None
     """By the end of a path from `origin`, the paths that the row did not get through. `None` stands for all."""
+    others: list[str] = []
+    """The other ends that paths from `origin` had. One that is in neither list is newer than the letter."""
     items: list[str] = []
     """For each `flat_map` on the way, a digest of the one item that goes on."""
     end: str = ""
-    """In place of those three, the output to which the row goes straight, if it had no serde at its origin."""
+    """In place of those four, the output to which the row goes straight, if it had no serde at its origin."""
     serde: str = ""
     """The kind of format of `row`, unless that is the origin's own topic's."""
     row: EncodedRow | None = None

@@ -102,8 +102,7 @@ class OldLetters:
         shuffles = [at for at, hop in enumerate(route) if hop.step in self._plan.shuffles]
         route = route[max(shuffles, default=-1) + 1 :]
         origin = route[0].step.inputs[route[0].port]
-        missed = self._paths.missed(origin, self._paths.through(route))
-        return Ticket(self._plan.app, origin=self._paths.origin_name(origin), missed=missed)
+        return self._paths.addressed(Ticket(self._plan.app), origin, self._paths.through(route))
 
     def _routes(self, step: Step, topic: str) -> list[Path]:
         """Returns each way from the topic's source to the step, through any shuffles."""

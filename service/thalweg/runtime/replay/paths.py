@@ -7,6 +7,7 @@ ends at the first step that keeps or writes what it gets. So the fix may add, re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from hashlib import blake2b
+from itertools import chain
 from typing import Any, Final, NamedTuple, TypeAlias
 
 import msgspec
@@ -59,16 +60,20 @@ class Paths:
         return name if output == MAIN else f"{name} output {'late' if output == LATE else users.get(output, output)}"
 
     def through(self, route: Path) -> list[Path]:
-        """Returns the paths that begin with these hops."""
-        by_end = self._ends_from(route[0].step.inputs[route[0].port])
-        return [path for paths in by_end.values() for path in paths if path[: len(route)] == route]
+        """Returns the paths that a row has missed if it failed at the end of this route."""
+        fan_outs = sum(is_fan_out(hop.step) for hop in route[:-1])
+        paths = chain(*self._ends_from(route[0].step.inputs[route[0].port]).values())
+        return [path for path in paths if path[: len(route)] == route or _is_alternative(path, route, fan_outs)]
 
-    def missed(self, origin: Edge, chosen: Collection[Path]) -> dict[str, Share | None]:
+    def addressed(self, ticket: Ticket, origin: Edge, chosen: Collection[Path]) -> Ticket:
+        """Returns the ticket for a row that has missed these paths."""
+        by_end = self._ends_from(origin)
         missed: dict[str, Share | None] = {}
-        for end, paths in self._ends_from(origin).items():
+        for end, paths in by_end.items():
             if numbers := [number for number, path in enumerate(paths) if path in chosen]:
                 missed[end] = None if len(numbers) == len(paths) else Share(numbers, len(paths))
-        return missed
+        others = [end for end in by_end if end not in missed]
+        return msgspec.structs.replace(ticket, origin=self.origin_name(origin), missed=missed, others=others)
 
     def way(self, ticket: Ticket) -> Way:
         """Raises `UnreplayableError` unless this plan can take the row exactly where it did not get."""
@@ -88,6 +93,9 @@ class Paths:
         paths = self._missed_paths(origin, ticket.missed)
         if any(sum(is_fan_out(hop.step) for hop in path) < len(ticket.items) for path in paths):
             raise UnreplayableError(f"its row was one item of a flat_map that the app no longer has. {_OLD_SHAPE}")
+        # The fix may send the row to somewhere new, by another output of a `branch` or a `route`.
+        new = (each for end, each in self._ends_from(origin).items() if end not in (*ticket.missed, *ticket.others))
+        paths += [path for path in chain(*new) if any(_is_alternative(path, old, len(ticket.items)) for old in paths)]
         if ticket.serde:
             _refuse_other_serde(ticket, format_of(paths[0]).value)
         return Way(stage_input, origin, paths)
@@ -195,6 +203,15 @@ def digest(item: object) -> str:
     except Exception:
         data = ascii(item).encode()
     return blake2b(data, digest_size=12).hexdigest()
+
+
+def _is_alternative(path: Path, other: Path, fan_outs: int) -> bool:
+    """Whether the paths part at two outputs of a step, of which a row takes one, after at least so many fan-outs."""
+    for at, (mine, theirs) in enumerate(zip(path, other, strict=False)):
+        if mine != theirs:
+            is_choice = mine.step.inputs[mine.port] != theirs.step.inputs[theirs.port]
+            return is_choice and sum(is_fan_out(hop.step) for hop in path[:at]) >= fan_outs
+    return False
 
 
 def _fields_or_repr(value: object) -> object:

@@ -92,7 +92,9 @@ class Trail:
     def __init__(
         self, layout: Layout, paths: Paths, slot: int, reject: Callable[[Step, Batch, int, Exception], None]
     ) -> None:
+        self._whole_guide: Guide | None = None
         self._guide: Guide | None = None
+        """What is left of that, for the step that has the row now."""
         self._layout, self._paths, self._slot, self._reject = layout, paths, slot, reject
         self._numbering = {step for step in layout.plan.steps if not is_rerun(step) or is_fan_out(step)}
         self._emissions: list[_Emission] = []
@@ -100,7 +102,7 @@ class Trail:
 
     def keep_to(self, guide: Guide | None) -> None:
         """Restricts what is emitted from now on, or with `None` ends that."""
-        self._guide = guide
+        self._whole_guide = self._guide = guide
 
     def emit(self, edge: Edge, batch: Batch, readers: Sequence[Receiver]) -> None:
         guide, parents = self._guide, None
@@ -144,8 +146,7 @@ class Trail:
         path: Path = (hop,)
         while is_rerun((origin := path[0].step.inputs[0]).step):
             path = (Hop(origin.step, 0), *path)
-        name, missed = self._paths.origin_name(origin), self._paths.missed(origin, [path])
-        return msgspec.structs.replace(ticket, origin=name, missed=missed), row
+        return self._paths.addressed(ticket, origin, [path]), row
 
     def _ticket(self, step: Step, batch: Batch, row: int, as_read: Batch | None) -> tuple[Ticket, Batch | None]:
         history = self._history(step, batch.lineage[row] if batch.lineage else None)
@@ -154,13 +155,13 @@ class Trail:
         self._paths.refuse_stale(origin)
         items = [digest(each.batch.values[there]) for each, there in history if is_fan_out(each.edge.step)]
         paths = self._paths.through(route)
+        if (whole := self._whole_guide) and first is self._emissions[0]:
+            paths = [path for path in paths if path in whole.paths]
         if guide := last.guide:
             guide.give_up_item()
-            items, paths = [*items, *guide.items], [route + rest for rest in guide.paths]
-        ticket = self._about(origin.step, first.batch, at)
-        ticket = msgspec.structs.replace(
-            ticket, origin=self._paths.origin_name(origin), missed=self._paths.missed(origin, paths), items=items
-        )
+            items += guide.items
+        ticket = msgspec.structs.replace(self._about(origin.step, first.batch, at), items=items)
+        ticket = self._paths.addressed(ticket, origin, paths)
         if origin.step.spec:
             return self._with_row(ticket, history, route), as_read
         assert as_read
