@@ -234,9 +234,15 @@ class Layout:
         # The topic's producers hash the key as the topic spells it.
         return lambda key: partition_for(spelling.spell(key), count)
 
+    def spelling_of(self, store: str, registry: Registry | None) -> KeySpelling:
+        return self.key_spelling(self.plan.stage_inputs[self.plan.stores[store][0]][0], registry)
+
     def slot_of(self, store: str, key: bytes, registry: Registry | None) -> int:
         step, _ = self.plan.stores[store]
         start = self.plan.stage_inputs[step][0]
-        if self.widths[start] > 1 and self.key_spelling(start, registry).is_known:
+        spelling = self.key_spelling(start, registry)
+        if self.widths[start] > 1 and not spelling.is_known:
+            self.key_samples.refresh()  # The topic was empty, but may have got this very key since.
+        if self.widths[start] > 1 and spelling.is_known:
             return self.placement(start, registry)(key)
         return 0

@@ -96,7 +96,7 @@ class StoreReader:
     async def slot_of(self, store: str, key: bytes) -> int:
         try:
             layout = await self._layout()
-            if self._registry is None:
+            if self._registry is None and layout.spelling_of(store, None).is_as_stored:
                 return layout.slot_of(store, key, None)
             layout = await self._sampled_layout.get()
             return await asyncio.to_thread(layout.slot_of, store, key, self._registry)
