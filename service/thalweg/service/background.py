@@ -133,8 +133,9 @@ class Background:
                 outcome.set_exception(StoppedError(f"the app {self.instance.plan.app!r} has stopped"))
 
     def _stop_at_exit(self) -> None:
-        self.leave()
-        wait([self.ended])
+        if self._thread.is_alive():  # It is not in a process that the host has forked.
+            self.leave()
+            wait([self.ended])
 
 
 def _begin(call: Callable[[Serving], Coroutine[Any, Any, T]], outcome: Future[T], serving: Future[Serving]) -> None:
