@@ -140,6 +140,7 @@ JOBS: Final = {
     "collect": Job(_by_user, _window),
     "consume": Job(lambda clicks: {"records": clicks.records}, _number),
     "totals": Job(_totals, _number, is_table=True),
+    "exposed-totals": Job(_totals, _number, is_table=True),
     "profiles": Job(_totals, _number, is_table=True),
     "near-timers": Job(_totals, _number),
     "far-timers": Job(_totals, _number),

@@ -23,6 +23,7 @@ COLUMNS: Final = {
     "kept_s": "Disk kept, s",
     "rescale_s": "Rescale, s",
     "restore_s": "Restore, s",
+    "scanned_rows": "Rows scanned",
     "startup_s": "Start-up, s",
     "steady_s": "Steady, s",
     "out_s": "Scale-out, s",

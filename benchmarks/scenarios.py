@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Final, Literal
 
-from benchmarks import backlog, delivery, following, hand_over, latency, rescale, restore
+from benchmarks import backlog, delivery, following, hand_over, latency, rescale, restore, scan
 from benchmarks.clicks import Clicks
 from benchmarks.results import Outcome
 from benchmarks.rig import Case, Rig
@@ -77,6 +77,7 @@ def scenarios(scale: float) -> dict[str, list[Cell]]:
         **_tenfold(size),
         "workers": [Cell("one", rekey), Cell("two", replace(rekey, flags=("--workers", "2")))],
         "http": [Cell("scraped", rekey, backlog.drain_scraped)],
+        "scan": _scans(size(1000)),
     }
 
 
@@ -113,6 +114,12 @@ def _hand_overs(size: Callable[[float], int]) -> list[Cell]:
 
     engines = "thalweg", "kafka-streams"
     return [cell(engine, label, size(keys)) for label, keys in THOUSANDS_OF_KEYS.items() for engine in engines]
+
+
+def _scans(keys: int) -> list[Cell]:
+    case = Case("thalweg", "exposed-totals", Clicks(2 * keys, users=keys, spread="in-turn"))
+    rows = {"alone": False, "scanned": True}
+    return [Cell(label, case, partial(scan.drain_serving, scanned=scanned)) for label, scanned in rows.items()]
 
 
 def _no_op(rig: Rig, case: Case) -> None:

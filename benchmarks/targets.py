@@ -59,6 +59,8 @@ TARGETS: Final = (
     _lower("latency-loaded", "p99 over kafka-streams", "p99_ms", "thalweg", "kafka-streams", 1),
     _lower("restore", "time over kafka-streams", "empty_s", "thalweg", "kafka-streams", 1),
     Target("restore", "disk kept over disk empty", ("thalweg", "kept_s"), ("thalweg", "empty_s"), "at most", 0.1),
+    Target("scan", "speed scanned over alone", ("scanned", "speed"), ("alone", "speed"), "at least", 0.7),
+    _lower("scan", "peak memory scanned over alone", "peak_mib", "scanned", "alone", 1.2),
     Target("rescale", "time over a restore", ("thalweg", "rescale_s"), ("thalweg", "restore_s"), "at most", 3),
     Target("rescale", "peak memory over budget", ("thalweg", "peak_mib"), ("thalweg", "budget_mib"), "at most", 1),
     *_pauses("scale-out", "out_s", 2),

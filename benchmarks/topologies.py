@@ -118,6 +118,10 @@ def build(job: str, name: str, source: str, second_source: str, output: str, dat
             lists.map(lambda window: Windowed(window.start, window.end, len(window.value))).to(counts)
         case "totals":
             clicks.count(name="totals").to(numbers)
+        case "exposed-totals":
+            totals = clicks.count(name="totals")
+            totals.to(numbers)
+            app.expose(totals)
         case "repeats":
             clicks.merge(read(second_source)).count(name="totals").to_stream().of_type(int).filter(
                 lambda count: count > 1
