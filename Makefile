@@ -40,7 +40,7 @@ docs: $(DEV)
 	$(BIN)/mkdocs build --strict
 
 setup: $(DEV)
-	@$(NEED) java browser git postgres
+	@$(NEED) java browser git node postgres
 	tests/deploy/install.sh
 
 # With CI=true, a test that lacks a program fails and is not skipped.
@@ -50,7 +50,7 @@ test: lint docs test-app test-deploy
 
 # Tests on a broker mostly wait, so three files run at a time, each process with a broker of its own.
 test-app: $(DEV)
-	@$(NEED) java browser git postgres
+	@$(NEED) java browser git node postgres
 	tests/deploy/install.sh promtool
 	$(BIN)/pytest -q -m "not containers and not cluster" --numprocesses 3 --dist loadfile
 

@@ -62,6 +62,7 @@ nav:
       - how-to/embedding.md
       - how-to/reading-state.md
       - how-to/delivering.md
+      - how-to/order-service.md
       - how-to/testing.md
       - how-to/deployment.md
       - how-to/standbys.md

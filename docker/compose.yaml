@@ -16,6 +16,16 @@ x-thalweg: &thalweg
     topics:
       condition: service_completed_successfully
 
+x-orders: &orders
+  <<: *thalweg
+  profiles: [orders]
+  image: ${THALWEG_ORDERS_IMAGE:-thalweg-orders:0.1.0}
+  environment:
+    THALWEG_APP: order_service:app
+    THALWEG_BROKERS: kafka:9092
+    DATABASE_URL: postgresql://postgres:example@postgres/reports
+  volumes: [./orders:/app:ro]
+
 services:
   kafka:
     image: ${THALWEG_KAFKA_IMAGE:-apache/kafka:4.4.0}
@@ -41,7 +51,8 @@ services:
       dockerfile: docker/Dockerfile
     depends_on: [kafka]
     # Each try waits a few seconds for Kafka.
-    entrypoint: [sh, -c, "for _ in $$(seq 10); do thalweg topics --create --partitions 6 && exit; done; exit 1"]
+    entrypoint: &create-topics
+      [sh, -c, "for _ in $$(seq 10); do thalweg topics --create --partitions 6 && exit; done; exit 1"]
 
   clicks:
     <<: *thalweg
@@ -58,4 +69,39 @@ services:
 
   app:
     <<: *thalweg
+    stop_grace_period: 2m
+
+  # The profile `orders`: a FastAPI service that joins Debezium's topics and keeps the result in PostgreSQL.
+  #   docker compose -f docker/compose.yaml up --build orders
+  postgres:
+    profiles: [orders]
+    image: ${THALWEG_POSTGRES_IMAGE:-postgres:17}
+    environment:
+      POSTGRES_DB: reports
+      POSTGRES_PASSWORD: example
+    volumes: [./orders/reports.sql:/docker-entrypoint-initdb.d/reports.sql:ro]
+
+  order-topics:
+    <<: *orders
+    build:
+      context: ..
+      dockerfile: docker/Dockerfile
+      args: {EXTRAS: "fastapi,pydantic,sql"}
+    depends_on: [kafka]
+    entrypoint: *create-topics
+
+  order-changes:
+    <<: *orders
+    init: true
+    entrypoint: [python, sample_changes.py]
+    depends_on:
+      order-topics:
+        condition: service_completed_successfully
+
+  orders:
+    <<: *orders
+    # The app waits for the database by itself.
+    depends_on: [order-changes, postgres]
+    entrypoint: [uvicorn, "order_service:api", --host, 0.0.0.0]
+    ports: ["127.0.0.1:${THALWEG_ORDERS_PORT:-8000}:8000"]
     stop_grace_period: 2m

@@ -2,7 +2,7 @@
 # Installs the system packages that a target of the Makefile needs and this machine lacks. If it cannot, it fails with
 # the command that would.
 #
-# usage: prerequisites.sh [python] [broker] [java] [browser] [git] [postgres]
+# usage: prerequisites.sh [python] [broker] [java] [browser] [git] [node] [postgres]
 set -euo pipefail
 
 has() { command -v "$1" >/dev/null; }
@@ -24,6 +24,8 @@ missing() {
             has chromedriver || echo chromium-driver ;;
         git)
             has git || echo git ;;
+        node)
+            has node || echo nodejs ;;
         postgres)
             has initdb || compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || echo postgresql ;;
         *)

@@ -12,6 +12,8 @@ from tests.deploy.tools import HERE, REPO, eventually, installed, run, serving
 BASE_IMAGE = "localhost/debian-python:test"
 KAFKA_IMAGE = "localhost/kafka:test"
 THALWEG_IMAGE = "localhost/thalweg:test"
+ORDERS_IMAGE = "localhost/thalweg-orders:test"
+POSTGRES_IMAGE = "localhost/postgres:test"
 SHOP_IMAGE = "localhost/shop:test"
 
 STORAGE = """
@@ -71,10 +73,14 @@ def build_kafka():
     _build(KAFKA_IMAGE, BASE_IMAGE, parts, HERE / "kafka_image")
 
 
-def build_thalweg():
+def build_postgres():
+    _build(POSTGRES_IMAGE, BASE_IMAGE, f"--volume={installed('postgres')}:/parts:ro", HERE / "postgres_image")
+
+
+def build_thalweg(tag=THALWEG_IMAGE, *arguments):
     offline = [f"--volume={installed('wheels')}:/wheels:ro", "--build-arg=PIP_FIND_LINKS=/wheels"]
     dockerfile = REPO / "docker" / "Dockerfile"
-    _build(THALWEG_IMAGE, BASE_IMAGE, *offline, "--build-arg=PIP_NO_INDEX=true", f"--file={dockerfile}", REPO)
+    _build(tag, BASE_IMAGE, *offline, *arguments, "--build-arg=PIP_NO_INDEX=true", f"--file={dockerfile}", REPO)
 
 
 def build_shop():

@@ -90,7 +90,7 @@ install_wheels() { cached wheels "$(cat "$repo/pyproject.toml" "$repo/constraint
 download_wheels() {
     [[ -f $cache/base/.finished ]] || { echo "there is no base image to fetch them for"; return 1; }
     "$python" -m pip download -q --dest "$1" --only-binary :all: --python-version "$(cat "$cache/base/python-version")" \
-        --constraint "$repo/constraints.txt" hatchling "${repo}[avro]"
+        --constraint "$repo/constraints.txt" hatchling "${repo}[avro,fastapi,pydantic,sql]"
 }
 
 # Kafka's jars and a Java runtime, from which the stand-in for the published Kafka image is built.
@@ -105,9 +105,23 @@ gather_kafka() {
     jlink --add-modules java.se,jdk.management,jdk.unsupported --no-header-files --no-man-pages --output "$1/java"
 }
 
+# This machine's PostgreSQL with the libraries that it loads, from which the stand-in for the published image is built.
+install_postgres() {
+    "$repo/tests/prerequisites.sh" postgres
+    cached postgres "$(cksum /usr/lib/postgresql/*/bin/postgres)" gather_postgres
+}
+gather_postgres() {
+    local server
+    server=$(printf '%s\n' /usr/lib/postgresql/* | sort -V | tail -n 1)
+    {
+        printf '%s\n' "$server" "${server/lib/share}" /usr/share/zoneinfo
+        ldd "$server"/bin/* | awk '$2 == "=>" { print $3 }' | sort -u
+    } | tar -cf "$1/server.tar" --dereference --hard-dereference --ignore-failed-read --files-from -
+}
+
 echo "Checking the deployment tools in $cache. Installing them takes a few minutes, once."
 mkdir -p "$cache/missing" "$cache/logs"
-(($#)) || set -- podman kubernetes promtool base wheels kafka
+(($#)) || set -- podman kubernetes promtool base wheels kafka postgres
 status=0
 for part; do
     (set -e; "install_$part") >"$cache/logs/$part" 2>&1
