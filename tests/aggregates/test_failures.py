@@ -5,7 +5,22 @@ import pytest
 
 from tests.aggregates.catalogue import Tallying
 from tests.windows.shapes import tallied
-from thalweg.dsl import Calendar, Count, DeadLetter, Hopping, Session, Sliding, Topic, Topology, Tumbling, agg, hours
+from thalweg.dsl import (
+    Calendar,
+    Count,
+    DeadLetter,
+    Hopping,
+    Json,
+    RecordError,
+    Session,
+    Skip,
+    Sliding,
+    Topic,
+    Topology,
+    Tumbling,
+    agg,
+    hours,
+)
 from thalweg.testing import Driver
 
 IN, DEAD = Topic("in", key=str, value=int), Topic("dead", key=bytes, value=bytes)
@@ -74,6 +89,45 @@ def test_a_bad_record_leaves_no_trace_in_a_set_that_has_spilled(place, fault):
         results = [result for _, result in driver.read(OUT) if result]
         assert max(results, key=lambda result: result[0]) == (80, 80, [80], 80, 80, tallied(GOOD))
         assert [b"1000" in value for _, value in driver.read(DEAD)] == [True]
+
+
+@pytest.mark.parametrize("size", [2, 80])
+@pytest.mark.parametrize("place", [place for place in PLACES if place != "count"])
+def test_text_among_numbers_is_no_maximum(place, size):
+    app, out = Topology("app"), Topic("out", key=str, value=int).with_tombstones()
+    highest = agg.max(lambda value: "n/a" if value == BAD else value)
+    PLACES[place](app, {"on_error": DeadLetter("dead")}, highest).to(out)
+    with Driver(app, partitions=1) as driver:
+        for values in GOOD[: size - 1], [BAD, size]:
+            with driver.batch():
+                for value in values:
+                    driver.send(IN, str(value) if place == "groups" else "k", value, timestamp=1)
+        driver.finish()
+        assert [result for _, result in driver.read(out) if result][-1] == size
+        [letter] = driver.read_records(DEAD)
+        assert letter.headers["thalweg.error"].startswith(b"'n/a' cannot be compared with the numbers before it")
+
+
+@pytest.mark.parametrize("bad", ["n/a", float("nan")])
+def test_a_row_that_turns_bad_leaves_its_group(bad):
+    app = Topology("app")
+    lowest = PLACES["groups"](app, {"on_error": Skip()}, agg.min(lambda value: bad if value == BAD else value))
+    with Driver(app) as driver:
+        for row, value in ("a", 1), ("b", 2), ("a", BAD):
+            driver.send(IN, row, value)
+        assert driver.query(lowest, "k") == 2
+        driver.send(IN, "b", None)
+        assert driver.query(lowest, "k") is None
+
+
+@pytest.mark.parametrize("place", ["session", "sliding", "look-back", "hopping"])
+def test_kinds_that_meet_in_a_merge_are_never_ranked(place):
+    app, out = Topology("app"), Topic("out", key=str, value=Json(int | str))
+    PLACES[place](app, {}, agg.max(lambda value: "n/a" if value == BAD else value)).to(out)
+    with Driver(app, partitions=1) as driver, pytest.raises(RecordError, match="cannot be compared with the"):
+        driver.send(IN, "k", 1, timestamp=3_599_999)
+        driver.send(IN, "k", BAD, timestamp=3_600_000)
+        driver.finish()
 
 
 @pytest.mark.parametrize(("kind", "plain"), [(np.float32, float), (np.float64, float), (np.uint8, int)])

@@ -47,6 +47,14 @@ class Nameless(Adding):
         return 5
 
 
+class Sharing(Adding):
+    def __init__(self):
+        self.seen = []
+
+    def initial(self) -> list[int]:
+        return self.seen
+
+
 def groups(parts):
     return parts.plain.group_by(str, key=str, name="by")
 
@@ -71,6 +79,7 @@ MISTAKES = [
     (lambda p: p.a.compute(Misspelt(), name="c"), "compute 'c'.*Misspelt.initial cannot be read.*Totl"),
     (lambda p: p.a.compute(Awaiting(), name="c"), "compute 'c'.*Awaiting.add.*async"),
     (lambda p: p.a.compute(Nameless(), name="c"), "compute 'c'.*Nameless.identity returned 5"),
+    (lambda p: p.a.compute(Sharing(), name="c"), "compute 'c'.*Sharing.initial returns the same object"),
     (lambda p: p.a.compute(N, name="c", ttl=5), "compute 'c'.*ttl is 5; give a timedelta"),
     (lambda p: p.a.compute(N, name="plain"), "compute 'plain'.*already used"),
     (lambda p: p.a.with_key(str).compute(N, name="c"), "compute 'c'.*group_by"),

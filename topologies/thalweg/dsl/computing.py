@@ -1,6 +1,6 @@
 """Turns an `Aggregator` into what a step runs, which depends on where it is used. Internal."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any, Literal, TypeAlias
@@ -109,6 +109,8 @@ def _users(aggregator: Aggregator[Any, Any], place: Place) -> Computation:
     if not isinstance(identity := aggregator.identity(), str):
         raise mistake(what, f"{name}.identity returned {identity!r:.80}; return a str")
     codec = _accumulator_codec(what, aggregator)
+    if _shares_accumulator(aggregator):
+        raise mistake(what, f"{name}.initial returns the same object each time, for all keys to share; make a new one")
     inner = UserAggregator(
         codec, place.rows.value, aggregator.initial, aggregator.add, methods.get("merge"), methods.get("subtract")
     )
@@ -125,6 +127,14 @@ def _users(aggregator: Aggregator[Any, Any], place: Place) -> Computation:
         holds,
         sees_order=aggregator.order_matters,
     )
+
+
+def _shares_accumulator(aggregator: Aggregator[Any, Any]) -> bool:
+    try:
+        first, second = aggregator.initial(), aggregator.initial()
+    except Exception:  # It may need what only a worker has. If it fails there too, that is a record's error.
+        return False
+    return first is second and not isinstance(first, Hashable)
 
 
 def _accumulator_codec(what: str, aggregator: Aggregator[Any, Any]) -> Codec[Any]:

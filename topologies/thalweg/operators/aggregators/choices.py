@@ -7,12 +7,31 @@ from typing import Any
 from thalweg.core.batch import Batch
 from thalweg.core.verify import check_size
 from thalweg.operators.aggregators.compact import placed
+from thalweg.operators.aggregators.elements import Bag
 from thalweg.operators.aggregators.numbers import TopAggregator, finite
-from thalweg.operators.aggregators.ordered import after_number, from_ordered, identity, number_order, to_ordered
+from thalweg.operators.aggregators.ordered import (
+    after_number,
+    check_same_kind,
+    from_ordered,
+    identity,
+    number_order,
+    to_ordered,
+)
 from thalweg.operators.aggregators.picked import Picker
-from thalweg.operators.aggregators.sets import Choice, SetAggregator
+from thalweg.operators.aggregators.sets import Choice, Item, SetAggregator
 from thalweg.operators.isolation import for_each_row
 from thalweg.operators.storage.keys import TIME_SIZE, pack_time
+
+
+class _OneKindAggregator(SetAggregator):
+    """Keeps results of `to_ordered` for a group, and refuses one that cannot be compared with those that it has."""
+
+    def add(self, accumulator: Bag, item: Item, change: int = 1) -> Bag:
+        # A group starts a new bag when its last row leaves, so any element of this one shows the kind.
+        held = accumulator.spilled.chosen[0] if accumulator.spilled else next(iter(accumulator.counts), None)
+        if held and item[1]:
+            check_same_kind(held, item[1])
+        return super().add(accumulator, item, change)
 
 
 def distinct(of: Callable[[Any], Any], *, subtracts: bool) -> SetAggregator:
@@ -26,7 +45,7 @@ def quantile(of: Callable[[Any], Any], q: Fraction) -> SetAggregator:
 
 
 def extreme(of: Callable[[Any], Any], *, highest: bool) -> SetAggregator:
-    return SetAggregator(_each(of, to_ordered), Choice(_highest if highest else _lowest, _ordered_value))
+    return _OneKindAggregator(_each(of, to_ordered), Choice(_highest if highest else _lowest, _ordered_value))
 
 
 def end(picker: Picker, *, last: bool) -> SetAggregator:

@@ -10,7 +10,7 @@ from msgspec import msgpack
 from thalweg.core.batch import Batch
 from thalweg.operators.aggregators import sums
 from thalweg.operators.aggregators.aggregator import NO_SOURCE, NO_SPAN, BatchAggregator, Span
-from thalweg.operators.aggregators.ordered import from_ordered, to_ordered
+from thalweg.operators.aggregators.ordered import check_same_kind, from_ordered, to_ordered
 from thalweg.operators.aggregators.picked import Picker
 from thalweg.operators.aggregators.sums import Number, Total, plus
 from thalweg.operators.isolation import for_each_row
@@ -115,7 +115,9 @@ class ExtremeAggregator(BatchAggregator[Any]):
         if (kind := type(item)) is type(accumulator) and kind in (int, float, str):
             return item if self._beats(item, accumulator) else accumulator
         # Equal values may be spelt differently, as 1 and 1.0 are, and which came first must not decide.
-        return item if self._beats(to_ordered(item), to_ordered(accumulator)) else accumulator
+        held, new = to_ordered(accumulator), to_ordered(item)
+        check_same_kind(held, new)
+        return item if self._beats(new, held) else accumulator
 
     def merge(self, accumulators: Sequence[Any]) -> Any:
         return reduce(self.add, accumulators)

@@ -28,6 +28,13 @@ _ALL_BITS: Final = 2**64 - 1
 _INVERTED: Final = bytes(range(255, -1, -1))
 _EXACT: Final = b"\2"
 _TEXT, _DATE, _NAIVE, _AWARE = map(ord, "tdwz")
+_KINDS: Final = {
+    ord("n"): "numbers",
+    _TEXT: "text",
+    _DATE: "dates",
+    _NAIVE: "naive datetimes",
+    _AWARE: "aware datetimes",
+}
 _EPOCH: Final = datetime(1970, 1, 1)
 
 
@@ -97,6 +104,15 @@ def from_ordered(data: bytes) -> Any:
         [near] = _FLOAT.unpack((bits ^ (_SIGN if bits >= _SIGN else _ALL_BITS)).to_bytes(8))
         return int(near) if spelling == b"i" else near
     return int(spelling[1:], 16) if spelling[:1] == b"j" else Decimal(spelling[1:].decode())
+
+
+def check_same_kind(held: bytes, new: bytes) -> None:
+    """Raises unless two results of `to_ordered` are of one kind. Between kinds, their order means nothing."""
+    if held[0] != new[0]:
+        raise BadRecordError(
+            f"{shown(from_ordered(new), 80)} cannot be compared with the {_KINDS[held[0]]} before it; "
+            "convert them to one kind, or filter it out"
+        )
 
 
 def identity(value: object) -> bytes | None:

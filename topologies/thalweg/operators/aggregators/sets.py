@@ -18,7 +18,7 @@ MOST_HELD: Final = 32
 _MOST_BYTES_HELD: Final = 2048
 _POURED_AT_ONCE: Final = 1024
 
-_Item: TypeAlias = tuple[bytes, bytes | None]
+Item: TypeAlias = tuple[bytes, bytes | None]
 """The user's key, and the element if the row has one."""
 
 
@@ -37,7 +37,7 @@ class SetAggregator(BatchAggregator[Bag]):
     `counts_repeats` may be false if nothing is ever subtracted, and there is no choice. A repeat then writes nothing.
     """
 
-    codec, item_codec = BAG, Packed[_Item](_Item)
+    codec, item_codec = BAG, Packed[Item](Item)
     sections = ELEMENT_SECTIONS
     can_subtract = True
 
@@ -47,21 +47,21 @@ class SetAggregator(BatchAggregator[Bag]):
         self._of, self._choice, self._counts_repeats = of, choice, counts_repeats
         self.is_small = choice is None
 
-    def items(self, batch: Batch) -> list[_Item]:
+    def items(self, batch: Batch) -> list[Item]:
         return list(zip(batch.keys, self._of(batch), strict=True))
 
-    def create(self, item: _Item) -> Bag:
+    def create(self, item: Item) -> Bag:
         key, element = item
         return Bag({} if element is None else {element: 1}, None, key)
 
-    def add(self, accumulator: Bag, item: _Item, change: int = 1) -> Bag:
+    def add(self, accumulator: Bag, item: Item, change: int = 1) -> Bag:
         key, element = item
         bag = accumulator if accumulator.owner is not None else opened(accumulator, key)
         if element is not None:
             bag.counts[element] = bag.counts.get(element, 0) + change
         return bag
 
-    def subtract(self, accumulator: Bag, item: _Item) -> Bag:
+    def subtract(self, accumulator: Bag, item: Item) -> Bag:
         return self.add(accumulator, item, -1)
 
     def merge(self, accumulators: Sequence[Bag]) -> Bag:
