@@ -5,6 +5,7 @@ from decimal import Decimal
 
 import numpy as np
 import pytest
+from pydantic import BaseModel
 
 from tests.steps.links import firsts
 from tests.support import harness, model
@@ -23,6 +24,10 @@ NOON = datetime(2024, 1, 1, 12, tzinfo=UTC)
 class Pair:
     left: int
     right: str
+
+
+class Item(BaseModel):
+    name: str
 
 
 def app_with(by, within=10, **options):
@@ -70,6 +75,11 @@ def test_state_goes_as_the_watermark_moves():
         ({"a": 1, "b": 2}, {"b": 2, "a": 1}, True),
         (Pair(1, "x"), Pair(1, "x"), True),
         ("x" * 100, "x" * 100, True),
+        (Decimal("2.0"), 2, True),
+        (Decimal("1.5"), 1.5, True),
+        (Item(name="x"), Item(name="x"), True),
+        (Item(name="x"), Item(name="y"), False),
+        (Decimal(1), "1", False),
         (1, "1", False),
         (("a", "bc"), ("ab", "c"), False),
         ("x" * 100, "x" * 99 + "y", False),
@@ -87,6 +97,12 @@ def test_identities_are_compared_by_value(first, second, are_equal):
 
 def test_an_identity_that_cannot_be_stored_is_that_records_error():
     with Driver(app_with(lambda value: object())) as driver, pytest.raises(RecordError, match=r"offset 0.*give a str"):
+        driver.send(IN, "a", 0)
+
+
+@pytest.mark.parametrize("identity", [float("nan"), -np.inf, (1, np.float32("inf")), Decimal("NaN")])
+def test_an_identity_that_is_not_finite_is_not_taken_for_another(identity):
+    with Driver(app_with(lambda value: identity)) as driver, pytest.raises(RecordError, match="no way to write"):
         driver.send(IN, "a", 0)
 
 

@@ -20,6 +20,7 @@ from msgspec import inspect as info
 from thalweg.core.arrays import from_numpy
 from thalweg.core.codec import Codec
 from thalweg.core.errors import BadRecordError
+from thalweg.core.models import is_model
 from thalweg.core.shapes import is_mutable, is_recursive, parts_of, shape_of
 from thalweg.core.values import Windowed
 
@@ -128,9 +129,18 @@ class JsonKeyCodec(JsonCodec[T]):
         for part in self._parts:
             if isinstance(part, info.DictType) and not isinstance(part.key_type, info.StrType | info.AnyType):
                 raise TypeError("a dict inside a key must have str keys; use a tuple or a dataclass")
+        note = f"in a key that is declared as {type_name(of)}; convert it"
+
+        def encode_simple(key: Any) -> bytes:
+            try:
+                return spell(decode(spell(key)))
+            except msgspec.ValidationError as error:
+                error.add_note(note)
+                raise
+
         many_spellings = (info.AnyType, info.FloatType, info.DecimalType, info.DateTimeType, info.DictType)
         if not self._holds(*many_spellings, info.TypedDictType, info.SetType, info.FrozenSetType):
-            self.encode = lambda key: spell(decode(spell(key)))
+            self.encode = encode_simple
             return
         mixed_numbers = self._holds(info.AnyType) or any(
             isinstance(part, info.UnionType) and {info.IntType, info.FloatType} <= set(map(type, part.types))
@@ -202,10 +212,14 @@ def _finite_only(encode: Callable[[Any], bytes]) -> Callable[[Any], bytes]:
                 elif kind is list or kind is tuple:
                     waiting += item
                 elif kind is float and not math.isfinite(item):
-                    raise BadRecordError(f"JSON has no way to write {item}; filter it out, or replace it with None")
+                    raise _not_finite(item)
         return data
 
     return encode_finite
+
+
+def _not_finite(number: object) -> BadRecordError:
+    return BadRecordError(f"JSON has no way to write {number}; filter it out, or replace it with None")
 
 
 def _unless_raw(value: Any) -> Any:
@@ -239,22 +253,40 @@ def nests_deeper_than(limit: int, data: bytes) -> bool:
 
 
 def canonical_json(value: object) -> bytes:
-    """Spells a value of no declared type as a JSON key is spelt, so that equal values have equal bytes."""
+    """Spells a value of no declared type so that equal values have equal bytes. It refuses NaN and the infinities.
+
+    That is as a JSON key is spelt, except that a Decimal is a number, since no type tells it from a text.
+    """
     if type(value) not in (str, int):
-        value = _canonical(_to_builtins(value, builtin_types=(datetime, Decimal), order="deterministic"), True)
+        plain = msgspec.to_builtins(value, builtin_types=(datetime, Decimal), order="deterministic", enc_hook=_fields)
+        value = _canonical(plain, True, _as_number)
     return msgspec.json.encode(value)
 
 
-def _canonical(item: Any, mixed_numbers: bool) -> Any:
+def _fields(value: Any) -> Any:
+    if is_model(cls := type(value)):
+        return {name: getattr(value, name) for name in cls.model_fields} | (value.model_extra or {})
+    return from_numpy(value)
+
+
+def _as_number(decimal: str) -> msgspec.Raw:
+    if not decimal[-1].isdigit():
+        raise _not_finite(decimal)
+    return msgspec.Raw(decimal)
+
+
+def _canonical(item: Any, mixed_numbers: bool, decimal: Callable[[str], object] = str) -> Any:
     if isinstance(item, float):
+        if not math.isfinite(item):
+            raise _not_finite(item)
         return int(item) if mixed_numbers and item.is_integer() else item + 0.0  # -0.0 + 0.0 is 0.0
     if isinstance(item, Decimal):
         shortest = item.normalize(Context(prec=MAX_PREC)) if item else Decimal(0)
-        return f"{shortest:f}" if abs(shortest.adjusted()) < 100 else str(shortest)
+        return decimal(f"{shortest:f}" if abs(shortest.adjusted()) < 100 else str(shortest))
     if isinstance(item, datetime):
         return item.astimezone(UTC) if item.tzinfo else item
     if isinstance(item, dict):
-        return {name: _canonical(part, mixed_numbers) for name, part in item.items()}
+        return {name: _canonical(part, mixed_numbers, decimal) for name, part in item.items()}
     if isinstance(item, list | tuple):
-        return [_canonical(part, mixed_numbers) for part in item]
+        return [_canonical(part, mixed_numbers, decimal) for part in item]
     return item

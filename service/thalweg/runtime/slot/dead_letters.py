@@ -1,7 +1,9 @@
 """Builds the record that a dead-letter topic gets for a row on which a step failed."""
 
+import re
 from dataclasses import replace
 from hashlib import blake2b
+from typing import Final
 
 import msgspec
 
@@ -13,6 +15,9 @@ from thalweg.core.verify import shown
 from thalweg.operators.plan import Step
 from thalweg.runtime.formats.tickets import NOTES, TICKET_HEADER, TOO_LARGE, EncodedRow, Ticket, read_ticket
 
+# The codecs of str and bytes are bare built-in methods, for speed, and Python's words for their misuse explain nothing.
+_MISFIT: Final = re.compile(r"descriptor '(?:encode|__bytes__)' for '(str|bytes)' objects doesn't apply to a '(.+?)'")
+
 
 def reason_for(error: Exception) -> str:
     """Returns an error's type, message and notes. It never raises, whatever the user's classes do."""
@@ -20,6 +25,8 @@ def reason_for(error: Exception) -> str:
         text = " ".join([str(error), *getattr(error, "__notes__", ())])
     except Exception:
         return type(error).__name__
+    if isinstance(error, TypeError) and (misfit := _MISFIT.match(text)):
+        return f"a key or value that is declared as {misfit[1]} is of type {misfit[2]}; convert it, or declare that"
     return text if isinstance(error, BadRecordError) else f"{type(error).__name__}: {text}"
 
 
