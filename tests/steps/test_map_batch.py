@@ -122,6 +122,7 @@ def test_a_function_that_mixes_rows_stops_the_app_whatever_the_policy():
         (set, "gave a set; give a list"),
         (lambda values: "x", "gave a str; give a list"),
         (lambda values: None, "gave a NoneType; give a list"),
+        (np.squeeze, r"gave a scalar.*reshape\(-1\)"),
         (np.sum, "gave a int64; give a list"),
     ],
 )

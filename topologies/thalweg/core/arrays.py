@@ -33,6 +33,11 @@ def plain_items(column: Any) -> list[Any]:
     kind = type(column).__name__
     if hasattr(column, "columns"):  # To iterate a data frame would give its columns.
         raise BadRecordError(f"the function gave a {kind}; give one of its columns, or a list of its rows")
+    if isinstance(column, Iterable) and getattr(column, "ndim", None) == 0:
+        raise BadRecordError(
+            "the function gave a scalar; give one item for each value, even for a list of one: "
+            "use reshape(-1) in place of squeeze()"
+        )
     if _is_numpy(type(column)):
         column = from_numpy(column)
     elif method := next((name for name in _TO_LIST if hasattr(column, name)), None):
