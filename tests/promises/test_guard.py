@@ -1,5 +1,6 @@
 """The guard catches what would break a program, and lets the surface grow. Routes and metrics are in test_surface."""
 
+import inspect
 import shutil
 from abc import abstractmethod
 
@@ -90,9 +91,10 @@ def test_a_renamed_helm_value_is_caught(tmp_path):
 
 def test_an_addition_fails_until_it_is_appended(monkeypatch, record):
     monkeypatch.setattr(Stream, "sample", lambda self, share: None, raising=False)
-    monkeypatch.setattr(
-        Driver, "__init__", lambda self, app=None, *, partitions=2, now=None, topic_config=None, seed=0: None
-    )
+    now = inspect.signature(Driver.__init__)
+    seed = inspect.Parameter("seed", inspect.Parameter.KEYWORD_ONLY, default=0)
+    wider = now.replace(parameters=[*now.parameters.values(), seed])
+    monkeypatch.setattr(Driver.__init__, "__signature__", wider, raising=False)
     facts, before = facts_of("library", library.observe()), record.read_text()
     assert verdict("library", facts, record).splitlines()[0].endswith("python -m tests.promises library")
     append("library", facts, record)
