@@ -100,6 +100,8 @@ def test_each_kind_of_store_and_key(served, target, key, value):
         (f"?to={format_time(MINUTE + 60_000)}", [0]),
         (f"?from=0&to={MINUTE}", []),
     ],
+    # The times come from the clock, and processes that run tests together must agree on their names.
+    ids=["all", "from its last instant", "from its end", "to a date", "between"],
 )
 def test_windows_take_a_range(served, query, minutes):
     for instance in served[1]:
