@@ -7,7 +7,7 @@ from functools import partial
 
 import pytest
 
-from thalweg.dsl import DeadLetter, Skip, Topic, Topology, TopologyError, Tumbling, milliseconds, seconds
+from thalweg.dsl import DeadLetter, Long, Skip, Topic, Topology, TopologyError, Tumbling, milliseconds, seconds
 from thalweg.dsl.topology import plan_of
 
 
@@ -43,6 +43,7 @@ MISTAKES = {
     "Counter.*would not come back": lambda app, s: s.aggregate(Counter[str], max, name="n"),
     "list would not come back": lambda app, s: s.aggregate(list, max, name="n"),
     "give all its fields defaults": lambda app, s: s.aggregate(Click, max, name="n"),
+    r"give an instance, Long\(\)": lambda app, s: Topic("numbers", key=Long, value=int),
     "give the accumulator's type": lambda app, s: s.aggregate(0, max, name="n"),
     "with_key at.*group_by": lambda app, s: s.with_key(str).filter(bool).count(name="n"),
     "mixes keys": lambda app, s: s.merge(app.stream(NUMBERED)).count(name="n"),

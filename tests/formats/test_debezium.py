@@ -14,7 +14,7 @@ from thalweg.broker.interface import Records
 from thalweg.core.codec import SerdeContext
 from thalweg.core.errors import BadRecordError, ThalwegError
 from thalweg.core.serdes import key_codec_of
-from thalweg.dsl import Debezium, Topic, Topology
+from thalweg.dsl import Debezium, Topic, Topology, TopologyError
 from thalweg.testing import Driver
 from thalweg.testing.registry import MemoryRegistry
 
@@ -157,6 +157,11 @@ def test_a_key_that_cannot_be_spelt_is_refused_only_when_it_must_be_placed():
 def test_what_would_be_misread_is_a_bad_record(of, part, data, words):
     with pytest.raises(BadRecordError, match=words):
         reader(of, part=part).decode(data)
+
+
+def test_a_row_that_may_be_none_is_refused():
+    with pytest.raises(TopologyError, match="leave out None"):
+        Debezium(Order | None)
 
 
 def test_the_driver_sends_rows_as_events():

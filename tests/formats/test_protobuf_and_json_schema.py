@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass
 
 import pytest
+from google.protobuf.empty_pb2 import Empty
 
 from tests.support import messages
 from tests.support.messages import Line, Order, OrderKey
@@ -133,6 +134,7 @@ def test_a_value_is_checked_against_the_schema_that_it_is_written_with():
 def test_mistakes_are_named():
     for make, words in [
         (lambda: Protobuf(Place), "give a message class"),
+        (lambda: Protobuf(Empty()), "given an instance of Empty; give a message class"),
         (lambda: Protobuf(Order, registry=False, subject="s"), "have no subject"),
         (lambda: JsonSchema(Place, schema='{"type": 3}'), "not the JSON text of a schema"),
         (lambda: Topic("t", key=str, value=Order), r"Protobuf\(Order\)"),

@@ -17,10 +17,14 @@ import pytest
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, HttpUrl, RootModel, SecretStr, field_validator
 from typing_extensions import TypedDict
 
+from thalweg.cli.loading.checks import RecordEncoder
+from thalweg.cli.loading.loader import LoadedRecord
+from thalweg.cli.loading.rows import LoadError
+from thalweg.cli.user_topics import UserTopic
 from thalweg.core.errors import BadRecordError, RefusedError, ThalwegError
 from thalweg.core.serdes import codec_of, key_codec_of, stored_codec_of
 from thalweg.core.verify import RoundTripError, checked_encoder
-from thalweg.dsl import Avro, DeadLetter, Json, Topic, Topology, TopologyError, Tumbling, Windowed, seconds
+from thalweg.dsl import Avro, DeadLetter, Json, JsonSchema, Topic, Topology, TopologyError, Tumbling, Windowed, seconds
 from thalweg.server.display import as_json
 from thalweg.server.lookups import parse_key
 from thalweg.testing import Driver
@@ -208,6 +212,46 @@ def test_the_driver_sends_a_model_that_reads_other_names_than_it_writes():
         assert driver.read(pages) == [("k", "/home")]
 
 
+def test_the_driver_sends_secrets_and_excluded_fields_in_full():
+    class Login(BaseModel):
+        password: SecretStr
+        device: str = Field("", exclude=True)
+
+    logins, app = Topic("logins", key=str, value=Login), Topology("app")
+    latest = app.table(logins, name="latest")
+    with Driver(app) as driver:
+        driver.send(logins, "ann", login := Login(password="sesame", device="phone"))
+        assert driver.query(latest, "ann") == login
+
+
+class Shop(BaseModel, frozen=True):
+    number: int = Field(validation_alias="shopId")
+
+
+@pytest.mark.parametrize("key", [Shop, JsonSchema(Shop)])
+def test_a_key_that_reads_other_names_than_it_writes_is_placed_as_it_is_read(key):
+    names, visits = Topic("names", key=key, value=str), Topic("visits", key=bytes, value=int)
+    out, app = Topic("out", key=Shop, value=str), Topology("app")
+    by_shop = app.stream(visits).group_by(lambda n: Shop(shopId=n), key=Shop, name="by")
+    by_shop.join(app.table(names, name="names"), lambda _, name: name).to(out)
+    with Driver(app, partitions=5) as driver:
+        for number, name in enumerate("abcdefgh"):
+            driver.send(names, Shop(shopId=number), name)
+            driver.send(visits, None, number)
+        assert sorted(name for _, name in driver.read(Topic("out", key=bytes, value=str))) == list("abcdefgh")
+
+
+@pytest.mark.parametrize(("part", "of"), [("key", Order), ("value", Order), ("value", list[Order])])
+def test_send_refuses_what_a_validator_would_change_twice(part, of):
+    order = Order(itemName="tea", euros=1)
+    plain = {"key": "k", "value": "v"}
+    codecs = {"key": codec_of(str), "value": codec_of(str), part: codec_of(of)}
+    topic = UserTopic("orders", "input", **codecs)
+    record = LoadedRecord(**plain | {part: order if of is Order else [order]}, timestamp=None, place=lambda _: "line 1")
+    with pytest.raises(LoadError, match=f"would read another {part} than the file gives"):
+        RecordEncoder(topic, topic.serdes(None), {}).encode(record)
+
+
 def test_equal_keys_have_equal_bytes_and_a_query_may_use_aliases():
     codec = key_codec_of(Key)
     stored = codec.encode(Key())
@@ -268,6 +312,27 @@ def test_an_upgrade_is_judged_by_the_fields():
         upgraded(old, model(n=(str, ...)))
     with pytest.raises(RefusedError, match="has no default"):
         upgraded(old, model(n=(int, ...), m=(int, ...)))
+
+
+def test_a_new_fields_default_is_validated_if_the_model_asks_for_that():
+    class Later(BaseModel, validate_default=True, alias_generator=str.upper):
+        n: int
+        rate: Decimal = "1.5"
+        twice: int = None
+        left: int = Field("as it is", validate_default=False)
+
+        @field_validator("n")
+        @classmethod
+        def only_for_new_records(cls, n):
+            return -n
+
+        @field_validator("twice", mode="before")
+        @classmethod
+        def filled_in(cls, _, info):
+            return 2 * info.data["n"]
+
+    later = upgraded(pydantic.create_model("Model", n=int), Later)
+    assert dict(later) == {"n": 1, "rate": Decimal("1.5"), "twice": 2, "left": "as it is"}
 
 
 def test_a_pydantic_dataclass_keeps_the_bytes_that_the_first_release_stored():

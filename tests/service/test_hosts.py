@@ -131,6 +131,11 @@ def test_a_start_that_waits_for_kafka_can_be_stopped(rig, monkeypatch):
     assert waiting.wait(PATIENCE)
     with pytest.raises(service.NotReadyError, match=r"store 'totals' could not be read in 0\.3 s"):
         running.store(totals, timeout=0.3).get("a")
+    for wait in (running.wait_until_ready, lambda timeout: running.store(totals, timeout=timeout)):
+        with pytest.raises(service.RefusedError, match="timeout must be a number of seconds"):
+            wait("5s")
+    with pytest.raises(service.RefusedError, match="declared as str is of type int"):
+        running.store(totals).get(1)
     running.stop()
     with pytest.raises(service.ThalwegError, match="has stopped"):
         running.wait_until_ready()

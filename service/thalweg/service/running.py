@@ -108,7 +108,7 @@ class Running:
             store: A store of the topology that is running, or a view of its tables.
             timeout: The seconds for which a look-up, or one page of a scan, waits for slots that are not ready.
         """
-        if not timeout > 0:
+        if not (isinstance(timeout, int | float) and timeout > 0):
             raise RefusedError(f"timeout must be a number of seconds above 0, not {timeout!r}")
         return View(self._background, Readable.of(self._background.instance.plan, store), timeout)
 
@@ -136,6 +136,8 @@ class Running:
 
     @contextmanager
     def _waiting_until_ready(self, timeout: float | None) -> Iterator[None]:
+        if not isinstance(timeout, int | float | None):
+            raise RefusedError(f"timeout must be a number of seconds, or None for no limit, not {timeout!r}")
         instance = self._background.instance
         try:
             yield

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Final, TypeVar
 
 import msgspec
@@ -75,9 +76,9 @@ class _Wire(Framed[T]):
         try:
             spelling = JsonSpelling.of(sample or b"")
         except ValueError:
-            return "", self._plain.encode
+            return "", partial(as_input, self._plain)
         write = spelling.writer()
-        return f", {spelling.name}", lambda key: write(json.loads(self._plain.encode(key)))
+        return f", {spelling.name}", lambda key: write(json.loads(as_input(self._plain, key)))
 
 
 def _made_schema(of: Any) -> str:

@@ -207,7 +207,7 @@ def _typed(kind: type[TypedCodec[Any]], of: Any) -> TypedCodec[Any]:
 
 def _is_type(format: object) -> bool:
     has_fields = any(hasattr(format, f"__{kind}_fields__") for kind in ("dataclass", "struct", "pydantic"))
-    if isinstance(format, type) and issubclass(format, Serde) and not has_fields:
+    if isinstance(format, type) and (issubclass(format, Serde) or issubclass(format, Codec)) and not has_fields:
         raise TopologyError(f"{format.__name__} is a serde's class; give an instance, {format.__name__}()")
     return isinstance(format, type) or get_origin(format) is not None or hasattr(format, "__supertype__")
 

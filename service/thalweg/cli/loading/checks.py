@@ -32,12 +32,10 @@ def type_behind(codec: Codec[Any], what: str) -> Any:
     codec = not_null(codec)
     if isinstance(codec, Protobuf):
         return BuiltBy(lambda data: codec.from_text(json.dumps(data).encode()))
-    found = None if isinstance(codec, UserCodec) else getattr(codec, "of", None)
-    if is_model(found):
+    found = _declared_type(codec)
+    if is_model(found) and not isinstance(codec, UserCodec):
         return BuiltBy(partial(_model, found))
     with suppress(NameError, TypeError):
-        if isinstance(codec, UserCodec):
-            found = get_type_hints(codec.serde.decode).get("return")
         if holds_models(found):
             return row_mirror(found)
         if found is not None and not isinstance(shape_of(found), types.CustomType):
@@ -50,6 +48,14 @@ def type_behind(codec: Codec[Any], what: str) -> Any:
         f"{what} has a serde whose type cannot be built from a file; "
         "annotate its decode() as returning a dataclass or a plain type, or use a Kafka producer"
     )
+
+
+def _declared_type(codec: Codec[Any]) -> Any:
+    if not isinstance(codec, UserCodec):
+        return getattr(codec, "of", None)
+    with suppress(NameError, TypeError):
+        return get_type_hints(codec.serde.decode).get("return")
+    return None
 
 
 def _model(model: Any, data: object) -> object:
@@ -88,6 +94,8 @@ class RecordEncoder:
     def __init__(self, topic: UserTopic, serdes: tuple[Serde[Any], Serde[Any]], config: Mapping[str, str]) -> None:
         self._source = topic.source
         self._key, self._value = serdes
+        codecs = {"key": not_null(topic.key), "value": not_null(topic.value)}
+        self._validated = [part for part, codec in codecs.items() if holds_models(_declared_type(codec))]
         self._largest = min(int(config.get("max.message.bytes", MAX_RECORD)), MAX_RECORD)
         self._retention = retention_of(config)
 
@@ -100,14 +108,16 @@ class RecordEncoder:
             raise
         except Exception as error:
             raise LoadError(record.place(None), f"the record cannot be encoded: {error!r:.200}") from None
-        _read_back(record, "key", self._key, key)
-        as_read = record._replace(value=_read_back(record, "value", self._value, value))
-        if holds_models(type(record.value)) and as_read.value != record.value:
-            raise LoadError(
-                record.place(None),
-                "the app would read another value than the file gives, as the model's validators change it again or "
-                "its serializers leave something out; use a Kafka producer",
-            )
+        as_read = record._replace(
+            key=_read_back(record, "key", self._key, key), value=_read_back(record, "value", self._value, value)
+        )
+        for part in self._validated:
+            if getattr(as_read, part) != getattr(record, part):
+                raise LoadError(
+                    record.place(None),
+                    f"the app would read another {part} than the file gives, as the model's validators would change "
+                    "it a second time; use a Kafka producer",
+                )
         if problem := self._problem(as_read, len(key or b"") + len(value or b"")):
             raise LoadError(record.place(None), problem)
         return key, value

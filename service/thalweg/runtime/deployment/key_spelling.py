@@ -7,7 +7,7 @@ from typing import Any, Final, NamedTuple
 
 from thalweg.broker.errors import UnavailableError
 from thalweg.broker.interface import Broker, Partition, TopicInfo
-from thalweg.core.codec import Registry, RegistrySerde, SerdeContext
+from thalweg.core.codec import Registry, RegistrySerde, SerdeContext, as_input
 from thalweg.core.errors import OutageError, RefusedError
 from thalweg.operators.plan import Plan, Source
 from thalweg.runtime.formats.topic_io import read_range
@@ -84,7 +84,7 @@ class KeySpelling:
                 break
             topic, decode = source.topic, source.key.decode
             if not isinstance(serde, RegistrySerde):
-                self._found = _Found(f" as in {topic}", decode, serde.encode)
+                self._found = _Found(f" as in {topic}", decode, partial(as_input, serde))
             elif produced := serde.as_produced(self._samples.get(topic), register=register or topic in self._outputs):
                 self._found = _Found(f" as in {topic} with {produced[0]}", decode, produced[1])
         return self._found

@@ -21,6 +21,7 @@ from thalweg.runtime.inspection.excerpts import (
     merge_excerpts,
     shortest_between,
 )
+from thalweg.runtime.slot.dead_letters import reason_for
 
 
 class ScanRow(NamedTuple):
@@ -62,7 +63,7 @@ class Readable:
             codec.decode(encoded)  # JSON encodes a value of any type.
         except Exception as error:  # A user's serde may raise anything.
             raise RefusedError(
-                f"{key!r:.80} is not a key of store {self.stores[0]!r}, which has {codec!r}: {error!s:.200}"
+                f"{key!r:.80} is not a key of store {self.stores[0]!r}, which has {codec!r}: {reason_for(error):.200}"
             ) from None
         return encoded
 

@@ -12,7 +12,7 @@ from thalweg.core.debezium.columns import ColumnType, converter
 from thalweg.core.debezium.connect import ConnectFormat
 from thalweg.core.errors import BadRecordError, ThalwegError, TopologyError
 from thalweg.core.models import row_mirror
-from thalweg.core.serdes import codec_of, is_typed, key_codec_of, type_of
+from thalweg.core.serdes import Nullable, codec_of, is_typed, key_codec_of, type_of
 from thalweg.core.typed import type_name
 
 T = TypeVar("T")
@@ -34,6 +34,8 @@ class Debezium(TopicCodec[T]):
         self.of: Any = of.of if isinstance(of, Avro) else type_of(self.inner)
         if self.of is None:
             raise TopologyError(f"Debezium was given {of!r:.80}; give the class of a row")
+        if isinstance(self.inner, Nullable):
+            raise TopologyError(f"Debezium was given {type_name(self.of)}; leave out None, as a delete is null anyway")
         self._rows = _Rows[T](self.of)
 
     def on_topic(self, place: SerdeContext) -> Serde[T]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Generic, TypeVar
+from typing import Any, Final, Generic, TypeVar
 
 import msgspec
 from msgspec import inspect as info
@@ -18,6 +18,8 @@ from thalweg.core.typed import JsonCodec, JsonKeyCodec, TypedCodec
 
 T = TypeVar("T")
 
+_INVALID: Final = object()
+
 
 @dataclass(frozen=True)
 class _ModelJson(Generic[T]):
@@ -26,12 +28,22 @@ class _ModelJson(Generic[T]):
     of: Any
 
     def encode_input(self, value: T) -> bytes:
-        data = self.encode(value)
+        """Returns JSON that reads as `value`, if there is any. The model's own may rename, mask or omit fields."""
+        written = self.encode(value)
+        read = self._read(written)
+        if read == value:
+            return written
         try:
-            self.decode(data)
+            by_field = msgspec.json.encode(self._row.lower(value))
+        except (AttributeError, TypeError, ValueError):
+            return written
+        return by_field if read is _INVALID or self._read(by_field) == value else written
+
+    def _read(self, data: bytes) -> object:
+        try:
+            return self.decode(data)
         except BadRecordError:
-            return msgspec.json.encode(self._row.lower(value))
-        return data
+            return _INVALID
 
     @cached_property
     def _row(self) -> Mirror:

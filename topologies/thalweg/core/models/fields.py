@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
-from functools import partial
+from functools import cache, partial
 from types import NoneType
-from typing import Any, Final, Literal, TypeVar, Union, get_args, get_origin
+from typing import Annotated, Any, Final, Literal, TypeVar, Union, get_args, get_origin
 from uuid import UUID
 
 import msgspec
@@ -27,6 +27,12 @@ _UNSET_FIELDS: Final = "thalweg_unset"
 _EXTRA_FIELDS: Final = "thalweg_extra"
 _FORMATS: Final = {"date-time": datetime, "date": date}
 _RESHAPING: Final = (pydantic.BeforeValidator, pydantic.WrapValidator, pydantic.PlainValidator)
+_VALIDATORS: Final[dict[str, Any]] = {
+    "before": pydantic.BeforeValidator,
+    "after": pydantic.AfterValidator,
+    "wrap": pydantic.WrapValidator,
+    "plain": pydantic.PlainValidator,
+}
 
 
 class _ByField(Mirrors):
@@ -95,6 +101,8 @@ class StoredMirrors(_ByField):
         mirror, parts = self._fields(hint, declared, own, frozen=frozen, rename=self._names(fields))
         struct, converted = mirror.type, {name: part for name, part in parts.items() if part.converts}
 
+        default_of = cache(partial(_default_maker, hint))
+
         def lower(value: Any) -> Any:
             given = {name: getattr(value, name) for name in fields}
             for name, part in converted.items():
@@ -110,7 +118,7 @@ class StoredMirrors(_ByField):
             unset, extra = values.pop(_UNSET_FIELDS, ()) or (), values.pop(_EXTRA_FIELDS, None)
             values |= lifted(twin, converted)
             for name in [name for name, value in values.items() if value is UNSET]:  # The field is newer than the data.
-                values[name] = fields[name].get_default(call_default_factory=True, validated_data=values)
+                values[name] = default_of(name)(values)
                 unset = (*unset, name)
             return _rebuilt(cls, values, unset, (extra or {}) if is_base and _takes_extra(cls) else None)
 
@@ -198,6 +206,31 @@ def validating(hint: Any) -> Callable[[Any], Any]:
     """Returns a function that has pydantic make the value from a mirror's fields."""
     validate = validator(partial(adapter_of(hint).validate_python, strict=False, by_name=True))
     return lambda twin: validate(msgspec.to_builtins(twin, builtin_types=NATIVE))
+
+
+def _default_maker(hint: Any, name: str) -> Callable[[dict[str, Any]], Any]:
+    """Returns a function that makes a field's default from the other fields, and validates it if pydantic would."""
+    cls = class_of(hint)
+    fields, config = _pydantic_fields(cls), _config(cls)
+    info = fields[name]
+
+    def make(values: dict[str, Any]) -> Any:
+        return info.get_default(call_default_factory=True, validated_data=values)
+
+    if not (config.get("validate_default") if info.validate_default is None else info.validate_default):
+        return make
+    # A model that validates only this field. It has the earlier ones too, as a validator may look at them.
+    earlier = list(fields)[: list(fields).index(name)]
+    hooks = [
+        _VALIDATORS[hook.info.mode](getattr(cls, hook.cls_var_name))
+        for hook in cls.__pydantic_decorators__.field_validators.values()
+        if {name, "*"}.intersection(hook.info.fields)
+    ]
+    checked = same(Annotated)[_annotation(info, hint), pydantic.Field(), *hooks]
+    declared = dict.fromkeys(earlier, (Any, ...)) | {name: (checked, ...)}
+    model = same(pydantic.create_model)(cls.__name__, __config__=config, **declared)
+    validate = validator(partial(model.model_validate, by_alias=False, by_name=True))
+    return lambda values: getattr(validate({each: values[each] for each in earlier} | {name: make(values)}), name)
 
 
 def _wrapping(wrapper: Any, lower: Callable[[Any], Any]) -> Callable[[Any], Any]:

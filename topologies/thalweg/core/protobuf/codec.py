@@ -29,7 +29,8 @@ class Protobuf(Codec[M]):
         from google.protobuf import message
 
         if not (isinstance(of, type) and issubclass(of, message.Message)):
-            raise TopologyError(f"Protobuf was given {of!r:.80}; give a message class from a _pb2 module")
+            given = f"an instance of {type(of).__name__}" if isinstance(of, message.Message) else repr(of)
+            raise TopologyError(f"Protobuf was given {given:.80}; give a message class from a _pb2 module")
         if subject and not registry:
             raise TopologyError(f"bare messages of {of.__name__} have no subject; leave out subject or registry=False")
         self.of, self._has_registry, self._subject = of, registry, subject
