@@ -57,7 +57,7 @@ MISTAKES = {
     "counted twice": lambda app, s: s.window(Tumbling(seconds(1)), emit="updates").count(name="w").count(name="n"),
     "different Topology": lambda app, s: s.merge(Topology("other").stream(VIEWS)),
     "call .to_stream": lambda app, s: s.merge(app.table(VIEWS, name="t")),
-    "two streams with near": lambda app, s: s.join(s, max),
+    "use join_stream or near": lambda app, s: s.join(s, max),
     "use lookup": lambda app, s: s.join(app.global_table(VIEWS, name="t"), max),
     "Topology.global_table": lambda app, s: s.lookup(app.table(VIEWS, name="t"), str, max),
     "a view stores nothing": lambda app, s: app.expose(s.count(name="n").filter(bool)),
