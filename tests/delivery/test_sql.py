@@ -18,7 +18,20 @@ from google.protobuf.duration_pb2 import Duration
 
 from tests.support.postgres import PASSWORD
 from thalweg.core.errors import RecordError, RefusedError, ThalwegError
-from thalweg.dsl import DeadLetter, Delivery, Json, OutageError, Protobuf, RowType, Topic, Topology, TopologyError
+from thalweg.dsl import (
+    DeadLetter,
+    Delivery,
+    Json,
+    OutageError,
+    Protobuf,
+    RowsRefusedError,
+    RowType,
+    Topic,
+    Topology,
+    TopologyError,
+    Tumbling,
+    minutes,
+)
 from thalweg.sql import SqlTable
 from thalweg.sql import postgres as postgres_module
 from thalweg.testing import Driver
@@ -227,6 +240,56 @@ def test_values_arrive_as_their_columns_types(postgres, table):
     row = "a", *times, Decimal("0.10"), UUID(int=7), "large", *nested, b"\0\\\n", True, 2
     assert postgres("SELECT * FROM things WHERE id = 'a'") == [row]
     assert postgres('SELECT id FROM things WHERE "order" IS NULL') == [("b",)]
+
+
+@pytest.mark.parametrize("table", [False, True])
+@pytest.mark.usefixtures("either_way")
+def test_a_value_of_another_type_arrives_whole_or_is_refused_however_it_is_written(postgres, table):
+    postgres("""CREATE TABLE things (id TEXT PRIMARY KEY, text TEXT, whole BIGINT, exact NUMERIC, flag BOOLEAN,
+        data BYTEA, at TIMESTAMP, day DATE, span INTERVAL, tags TEXT[])""")
+    destination, row_type = SqlTable(postgres.url, "things", key="id"), RowType(str, dict, is_table=table)
+    assert destination.position("lane") == 0
+
+    def write(lane, column, value):
+        destination.write(Delivery(lane, 0, 1, [(lane, {column: value})], row_type))
+
+    taken = [
+        ("exact", 1234567890123456.5, Decimal("1234567890123456.5")),
+        ("text", True, "true"),
+        ("text", 2.0, "2.0"),
+        ("whole", True, 1),
+        ("at", NOON.isoformat(), datetime(2026, 3, 1, 10)),
+        ("tags", [True, None], ["true", None]),
+    ]
+    for lane, (column, value, stored) in enumerate(taken):
+        write(str(lane), column, value)
+        assert postgres(f"SELECT {column} FROM things WHERE id = '{lane}'") == [(stored,)]
+    refused = {"text": b"ann", "flag": "true", "data": r"\x41", "at": 20260301, "day": NOON, "span": 5, "tags": "tea"}
+    for column, value in refused.items():
+        with pytest.raises(RowsRefusedError, match=f"column '{column}' holds .* of type {type(value).__name__}; map"):
+            write("refused", column, value)
+
+
+@pytest.mark.parametrize("kind", ["TIMESTAMP", "BIGINT"])
+def test_a_windows_bounds_fill_timestamps_or_numbers(db, kind):
+    db(f'CREATE TABLE counts (id TEXT, start {kind}, "end" {kind}, value INTEGER, timing TEXT)')
+    app, noon = Topology("shop"), int(NOON.timestamp()) * 1000
+    counts = app.stream(ORDERS).window(Tumbling(minutes(1))).count(name="counts")
+    counts.deliver(SqlTable(db.url, "counts", key="id"), name="out")
+    with Driver(app, real_destinations=True) as running:
+        running.send(ORDERS, "ann", Order("tea", 1), timestamp=noon + 5)
+        running.advance_watermark(noon + 60_000)
+    [(key, start, end, *rest)] = db("SELECT * FROM counts")
+    wanted = ["2026-03-01 10:00:00", "2026-03-01 10:01:00"] if kind == "TIMESTAMP" else [str(noon), str(noon + 60_000)]
+    assert [key, str(start)[:19], str(end)[:19], *rest] == ["ann", *wanted, 1, "on-time"]
+
+
+def test_sqlite_takes_json_in_a_column_that_is_declared_jsonb(sqlite):
+    sqlite("CREATE TABLE things (id TEXT, value JSONB)")
+    topic = Topic("orders", key=str, value=list[int])
+    with driver(SqlTable(sqlite.url, "things", key="id"), topic) as running:
+        send(running, topic, ("a", [1, 2]))
+    assert sqlite("SELECT * FROM things") == [("a", "[1,2]")]
 
 
 def test_sqlite_gets_text_for_what_it_has_no_type_for(sqlite):

@@ -9,9 +9,11 @@ from sqlalchemy.engine.interfaces import ReflectedColumn
 
 from thalweg.core.destination import RowType
 from thalweg.core.errors import BadRecordError, RefusedError
+from thalweg.core.hints import class_of
+from thalweg.core.values import Windowed
 from thalweg.sql import postgres
 from thalweg.sql.fields import ColumnNames, Columns, Row, Splitter
-from thalweg.sql.values import converter, to_json
+from thalweg.sql.values import bound_converter, converter, to_json
 
 _Values: TypeAlias = dict[sa.Column[Any], sa.ColumnElement[Any]]
 """For each column that is written, the parameter or the staged column that has its value."""
@@ -38,7 +40,11 @@ class RowWriter:
         columns = [sa.Column(sa.quoted_name(each["name"], True), _bound_as(each["type"], dialect)) for each in found]
         quoted = None if schema is None else sa.quoted_name(schema, True)
         self._table = sa.Table(sa.quoted_name(name, True), sa.MetaData(), *columns, schema=quoted)
-        self._converters = {column.name: converter(column.name, column.type) for column in columns}
+        bounds = {"start", "end"} - set(self._keys) if class_of(row_type.value) is Windowed else set()
+        self._converters = {
+            column.name: (bound_converter if column.name in bounds else converter)(column.name, column.type)
+            for column in columns
+        }
         self._copies = dialect == "postgresql" and postgres.takes_copy(connection, self._table)
         self._stages = dialect == "postgresql" and postgres.can_stage(connection)
 
@@ -121,7 +127,8 @@ class RowWriter:
 
 def _bound_as(kind: sa.types.TypeEngine[Any], dialect: str) -> sa.types.TypeEngine[Any]:
     if isinstance(kind, sa.JSON):
-        return type(kind)(none_as_null=True)
+        # For a column that is declared JSONB, SQLAlchemy would call a function that SQLite has only from 3.45 on.
+        return (sa.JSON if dialect == "sqlite" else type(kind))(none_as_null=True)
     # SQLAlchemy would send every number for a NUMERIC column of SQLite's as a float.
     return sa.types.NullType() if dialect == "sqlite" and not isinstance(kind, _SPELT_FOR_SQLITE) else kind
 
