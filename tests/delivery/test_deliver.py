@@ -157,6 +157,24 @@ def test_a_waiting_row_that_no_longer_decodes_goes_to_the_policy(monkeypatch):
     assert ledger.rows == [("a", 0), ("a", 2)]
 
 
+def test_a_destination_that_counts_rows_for_its_position_is_stopped_before_it_gets_one_twice():
+    class Counting(Ledger):
+        def position(self, lane):
+            return len(self.rows)
+
+    ledger = Counting()
+    with Driver(copying(ledger), partitions=1, real_destinations=True) as driver:
+        driver.send(IN, "a", 1)
+        with pytest.raises(ThalwegError, match="moved the position to 2, and not to the delivery's end, 3"):
+            driver.send(IN, "a", 2)
+    assert ledger.rows == [("a", 1), ("a", 2)]
+
+
+def test_a_destinations_class_is_refused_as_such():
+    with pytest.raises(ThalwegError, match="it was given a class; give a SqlTable, or an instance"):
+        copying(Ledger)
+
+
 def raising(error):
     def method(*arguments):
         raise error

@@ -54,7 +54,7 @@ def deliver(flow: Flow, destination: Destination[Any, Any], name: str, *, is_tab
     has_methods = all(callable(getattr(destination, method, None)) for method in ("position", "write"))
     if isinstance(destination, type) or not has_methods:
         # Not its repr, since it may be a URL with a password.
-        given = f"a {type(destination).__name__}"
+        given = "a class" if isinstance(destination, type) else f"a {type(destination).__name__}"
         raise mistake(what, f"it was given {given}; give a SqlTable, or an instance of your own Destination")
     need_functions(what, position=destination.position, write=destination.write)
     key, value = _PLAIN_KEYS if isinstance(flow.key, NoCodec) else flow.key, not_null(flow.need_value(what))

@@ -99,6 +99,10 @@ class Cursor:
             self.buffered_bytes -= frame.size
             self.lane.note_passed(frame.offset, len(frame.rows))
 
+    def has_frame_before(self, position: int) -> bool:
+        """Whether a fetched frame lies just before this position, so that a delivery could end there."""
+        return any(frame.offset + 1 == position for frame in self._frames)
+
     def forget(self) -> None:
         self._frames.clear()
         self.position, self.buffered_bytes = None, 0

@@ -166,6 +166,9 @@ class Deliverer:
     def _note_written(self, cursor: Cursor, delivery: Delivery[Any, Any], position: int) -> None:
         if position == delivery.start:
             raise self._misbehaves(f"returned from write, but did not move the position to {delivery.end}")
+        # Another worker may have been first with a shorter delivery, but that too ends with a frame.
+        if delivery.start < position < delivery.end and not cursor.has_frame_before(position):
+            raise self._misbehaves(f"moved the position to {position}, and not to the delivery's end, {delivery.end}")
         self.delivered += len(delivery.rows) if position == delivery.end else 0
         if delivery.start < position <= delivery.end:
             cursor.move_to(position)
