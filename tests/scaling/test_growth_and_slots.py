@@ -8,11 +8,12 @@ import pytest
 from tests.cli.in_memory import Deployed
 from tests.runtime.rig import IN, OUT, Rig, summing
 from tests.scaling.grown import KEYS, RATES, copying, histories, regrouped, reset, send
-from tests.scaling.moving import rescaled, sizing_of
+from tests.scaling.moving import everything_in, rescaled, saved, sizing_of
 from tests.steps.test_following import Chain, passing_on, reading, regrouping, windowing, writing
 from tests.support import harness, model
+from thalweg.broker.interface import NewTopic
 from thalweg.core.errors import RefusedError
-from thalweg.dsl import Topology
+from thalweg.dsl import Topology, Tumbling
 from thalweg.dsl import milliseconds as ms
 
 SOME = KEYS[:40]
@@ -59,13 +60,75 @@ def test_a_reset_that_keeps_the_slots_does_not_go_back_to_before_they_were_split
     app.stream(IN).sum(int, name="total").to(OUT)
     rig = Deployed(monkeypatch, app, 2, ("in", "out", "rates"))
     between, keeping = grown_and_rescaled(rig), ("--keep", "rates", "--yes")
-    assert "`thalweg rescale --slots 2`" in rig.thalweg("reset", "--to", "earliest", *keeping, expect=2)
+    assert "`thalweg rescale APP --slots 2 --yes`" in rig.thalweg("reset", "--to", "earliest", *keeping, expect=2)
     if remedy == "fewer slots":
         rescaled(rig, 2)
     before = len(rig.written())
     rig.thalweg("reset", "--to", between if remedy == "later" else "earliest", *keeping)
     catch_up(rig)
     assert dict(rig.written()[before:]) == dict.fromkeys(SOME, 10 if remedy == "later" else 110)
+
+
+def test_a_reset_does_not_advise_a_rescale_that_would_have_to_merge_watermarks(monkeypatch):
+    app = Topology("app")
+    app.table(RATES, name="rates")
+    app.stream(IN).window(Tumbling(ms(10))).count(name="counts")
+    grown_and_rescaled(rig := Deployed(monkeypatch, app, 2, ("in", "out", "rates")))
+    said = rig.thalweg("reset", "--to", "earliest", "--keep", "rates", "--yes", expect=2)
+    assert "leave out --keep" in said and "thalweg rescale" not in said
+
+
+@pytest.mark.parametrize("history", ["split", "split, with few keys", "started after the growth"])
+def test_a_snapshot_does_not_go_back_to_records_that_would_miss_its_state(monkeypatch, tmp_path, history):
+    rig, keys = Deployed(monkeypatch, summing(), 2, ("in", "out")), SOME[:8] if "few" in history else SOME
+    send(rig, keys, 100)
+    if "split" in history:
+        catch_up(rig)
+    rig.broker.add_partitions("in", 4)
+    rig.clock.advance(1000)
+    if "split" in history:
+        rescaled(rig, 4)
+    else:
+        rig.thalweg("reset", "--to", "latest", "--yes")
+    if "few" not in history:
+        send(rig, keys, 10)
+    catch_up(rig)
+    totals = rig.totals()
+    saved(rig, tmp_path)
+    reset(rig)
+    before = everything_in(rig)
+    assert "Give a later --to" in rig.thalweg("snapshot", "load", tmp_path, "--to", "earliest", expect=2)
+    assert everything_in(rig) == before
+    assert "Warning" not in rig.thalweg("snapshot", "load", tmp_path, "--to", "latest")
+    send(rig, keys, 1)
+    catch_up(rig)
+    assert rig.totals() == {key: total + 1 for key, total in totals.items()}
+
+
+def test_a_snapshot_goes_back_to_before_a_growth_in_the_slots_that_it_had_then(monkeypatch, tmp_path):
+    grown_and_rescaled(rig := Deployed(monkeypatch, summing(), 2, ("in", "out")))
+    catch_up(rig)
+    saved(rig, tmp_path)
+    reset(rig)
+    assert "--slots 2 works too" in rig.thalweg("snapshot", "load", tmp_path, "--to", "earliest", expect=2)
+    assert "count twice" in rig.thalweg("snapshot", "load", tmp_path, "--to", "earliest", "--slots", 2)
+    catch_up(rig)
+    assert rig.totals() == dict.fromkeys(SOME, 220)
+
+
+def test_a_load_at_other_offsets_warns_of_what_would_spoil_its_results(monkeypatch, tmp_path):
+    rig = Deployed(monkeypatch, summing(), 2, ("in", "out"))
+    send(rig, SOME, 100)
+    catch_up(rig)
+    saved(rig, tmp_path)
+    reset(rig)
+    assert "will count twice" in rig.thalweg("snapshot", "load", tmp_path, "--to", "earliest")
+    for slots, warned in [(2, True), (1, False)]:
+        elsewhere = Deployed(monkeypatch, summing(), 2, ("in", "out"))
+        elsewhere.broker.delete_topics(["in"])
+        elsewhere.broker.create_topics([NewTopic("in", 2)])
+        said = elsewhere.thalweg("snapshot", "load", tmp_path, "--to", "earliest", "--slots", slots)
+        assert ("must use the same partitioner" in said, "twice" in said) == (warned, False)
 
 
 @pytest.mark.parametrize("seconds", [0, 0.2, 3])

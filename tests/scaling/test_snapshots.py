@@ -174,7 +174,8 @@ def test_a_file_that_is_missing_or_from_another_snapshot_is_refused(rig, folder,
     assert_refused(rig, folder, "slot-1 is damaged: it does not match")
     (folder / "slot-1").unlink()
     assert_refused(rig, folder, "slot-1 is damaged: it is missing")
-    assert_refused(rig, tmp_path / "nowhere", "is not a snapshot")
+    assert_refused(rig, tmp_path / "nowhere", "nowhere does not exist")
+    assert_refused(rig, tmp_path, "is not a snapshot")
 
 
 def test_a_snapshot_of_another_app_is_refused_and_a_dropped_step_can_be_accepted(rig, folder):

@@ -57,5 +57,7 @@ def command(
             f"Loaded and verified {copied.entries:,} entries, which {copied.app!r} had at "
             f"{format_time(copied.saved_at)}. {plan.app!r} now has them in {copied.slots} slots."
         )
+    for warning in copied.warnings:
+        click.echo(f"Warning: {warning}.")
     if copied.sealed:
         click.echo("Warning: a drain has sealed this state. `thalweg store` can print it, but it cannot run again.")

@@ -149,11 +149,17 @@ class PartialReset:
                 firsts = {partition: self.offsets[partition] for partition in self._layout.partitions(step)}
                 sample = KeySample.take(self._broker, firsts, len(firsts), nulls=source.tombstones)
                 if sample.partitioners(first.partitions) and not sample.partitioners(width):
+                    merge = f", or first run `thalweg rescale APP --slots {first.partitions} --yes`"
                     raise RefusedError(
                         f"{step.label} would be read again from before it gained partitions, and since a rescale its "
-                        f"keys' older and newer records go to different slots. Give a later --to, leave out --keep, "
-                        f"or first run `thalweg rescale --slots {first.partitions}`"
+                        "keys' older and newer records go to different slots. Give a later --to, or leave out --keep"
+                        + ("" if self._goes_by_time(step) else merge)
                     )
+
+    def _goes_by_time(self, source: Step) -> bool:
+        """Whether the slots that read a source have watermarks of their own, which a rescale would not merge."""
+        timed = (step for step in self._plan.steps if step.spec and step.spec.goes_by_watermark)
+        return any(start in self._layout.alike[source] for step in timed for start in self._plan.stage_inputs[step])
 
     def _positions(self, inputs: Iterable[Step]) -> dict[Partition, InputProgress]:
         """Returns how far the app has read the partitions of these sources and shuffles."""

@@ -1,7 +1,7 @@
 """Saves a stopped app to files, and loads those under a name that has no state."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, closing, suppress
 from dataclasses import replace as with_fields
 from pathlib import Path
@@ -29,7 +29,7 @@ from thalweg.runtime.scaling.compatibility import is_same_topic, refuse_foreign,
 from thalweg.runtime.scaling.dealing import Dealer
 from thalweg.runtime.scaling.filling import create, fill, free_set, target_layout, topics_of_set, widths_for
 from thalweg.runtime.scaling.image import Image, Mover
-from thalweg.runtime.scaling.input_checks import check_partitioner, check_unread
+from thalweg.runtime.scaling.input_checks import check_other_offsets, check_partitioner, check_unread, unchecked_sources
 from thalweg.runtime.scaling.lock import ManifestLock, SupersededError
 from thalweg.runtime.scaling.positions import new_progress, source_positions
 from thalweg.runtime.scaling.rescale import refuse_unsettled
@@ -48,6 +48,7 @@ class Copied(NamedTuple):
     slots: int
     entries: int
     sealed: bool
+    warnings: tuple[str, ...] = ()
 
 
 def save(mover: Mover, directory: Path, disks: AbstractContextManager[Disks]) -> Copied:
@@ -76,12 +77,13 @@ def load(mover: Mover, directory: Path, slots: int | None = None, offsets: Offse
     refuse_foreign(mover, image)
     topics, before = users_topics(broker, plan), _vacant_manifest(mover)
     slots, topic_set = slots or image.sizing.slots, free_set(mover, before.moves.next_set)
+    former = _former_counts(mover, image, topics, offsets)
     if slots == image.sizing.slots and offsets is None:
         sizing = size_plan(plan, topics, replace(image.sizing, topic_set=topic_set))
     else:
-        sizing = Sizing(
-            slots, widths_for(plan, topics, slots, _former_counts(mover, image, topics, offsets)), topic_set
-        )
+        # One slot must read a key's older and newer records, to keep them in order. State by key is checked below.
+        unkeyed = {step: count for step, count in former.items() if not keyed_steps(plan, step)}
+        sizing = Sizing(slots, widths_for(plan, topics, slots, unkeyed), topic_set)
     target = target_layout(mover, image, topics, sizing)
     positions = source_positions(image, target, mover.clock.now(), offsets)
     if offsets is None:
@@ -90,6 +92,8 @@ def load(mover: Mover, directory: Path, slots: int | None = None, offsets: Offse
     Dealer(image, target, mover.registry).try_first_pages()
     check_partitioner(mover, image, target)
     check_unread(mover, image, target, positions, _RESCALE_LATER)
+    if offsets is not None:
+        check_other_offsets(mover, image, target, positions, former)
 
     own = create(mover, [NewTopic(manifest_topic(plan.app), 1, COMPACTED, mover.settings.replication)])
     with closing(ManifestLock(mover)) as lock:
@@ -109,25 +113,45 @@ def load(mover: Mover, directory: Path, slots: int | None = None, offsets: Offse
         loaded = _loaded_manifest(mover, image, with_fields(target, topics={**topics, **created}), moves)
         lock.write(replace(loaded, internal=begun.internal | created))
         lock.delete_leftovers()
-    return Copied(image.app, saved_at, slots, entries, image.manifest.phase == "sealed")
+    warnings = () if offsets is None else tuple(_warnings(image, target, offsets))
+    return Copied(image.app, saved_at, slots, entries, image.manifest.phase == "sealed", warnings)
+
+
+def _warnings(image: Image, target: Layout, offsets: Offsets) -> Iterator[str]:
+    """Yields what may spoil the results of an app that resumes at other offsets than its state's."""
+    plan, saved, unchecked = target.plan, source_positions(image, target, now=0), unchecked_sources(image, target)
+    for step, source in plan.sources.items():
+        if not (was := image.manifest.inputs.get(source.topic)):
+            continue
+        if is_same_topic(target.topics[source.topic], was):
+            read = (each for each in target.partitions(step) if each in saved and each in offsets)
+            if (
+                plan.stores
+                and not plan.is_table_topic(step)
+                and any(offsets[each] < saved[each].offset for each in read)
+            ):
+                yield (
+                    f"{source.topic!r} resumes before the snapshot's offsets, so records that its state has taken in "
+                    "will count twice. To count them once, reset the app and load it without --to"
+                )
+        elif step in unchecked:
+            yield (
+                f"{source.topic!r} is not the topic that the snapshot was taken on. Its producers must use the same "
+                "partitioner as that topic's did, or records will miss their keys' state. `thalweg send` uses Java's"
+            )
 
 
 def _former_counts(
     mover: Mover, image: Image, topics: Mapping[str, TopicInfo], offsets: Offsets | None
 ) -> dict[Step, int]:
-    """Returns the count by which the unread records of each grown source may have been placed.
-
-    One slot must read those and their keys' later records, to keep them in order. Sources that steps read by key are
-    left out, since `check_unread` looks at each of their records.
-    """
+    """Returns the count by which the unread records of each grown source may have been placed."""
     plan = mover.plan
     if offsets is None:
         saved = Counter(input_partition(key, 0).topic for slot in image.progress for key in slot.inputs)
         counts = {step: saved[source.topic] for step, source in plan.sources.items()}
     else:
         counts = Survey(mover.broker, plan, topics, image.manifest, offsets).former_counts(None)
-    grown = (step for step, count in counts.items() if 0 < count < topics[plan.sources[step].topic].partitions)
-    return {step: counts[step] for step in grown if not keyed_steps(plan, step)}
+    return {step: count for step, count in counts.items() if 0 < count < topics[plan.sources[step].topic].partitions}
 
 
 def _vacant_manifest(mover: Mover) -> Manifest:

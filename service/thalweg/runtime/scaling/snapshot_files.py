@@ -87,6 +87,8 @@ def read_snapshot(directory: Path) -> tuple[Image, int]:
     """Checks every byte of a snapshot. Returns it, and the time at which it was saved."""
     path = directory / _INDEX
     with _explaining(directory, "read"):
+        if not directory.exists():
+            raise RefusedError(f"{directory} does not exist. Give the directory that `thalweg snapshot APP save` wrote")
         if not path.is_file():
             raise RefusedError(
                 f"{directory} is not a snapshot, or its save was cut short: it has no file {_INDEX!r}. "
