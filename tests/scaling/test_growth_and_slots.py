@@ -116,6 +116,15 @@ def test_a_snapshot_goes_back_to_before_a_growth_in_the_slots_that_it_had_then(m
     assert rig.totals() == dict.fromkeys(SOME, 220)
 
 
+@pytest.mark.parametrize(("partitions", "warned"), [((0, 1), True), ((1, 1), False)])
+def test_a_first_start_warns_of_an_empty_key_that_a_producer_has_spread(caplog, partitions, warned):
+    rig = Rig(summing(), partitions=2)
+    for partition in partitions:
+        rig.send("", 1, partition=partition)
+    catch_up(rig)
+    assert ("the key b'' lies in partitions 0 and 1" in caplog.text) == warned
+
+
 def test_a_load_at_other_offsets_warns_of_what_would_spoil_its_results(monkeypatch, tmp_path):
     rig = Deployed(monkeypatch, summing(), 2, ("in", "out"))
     send(rig, SOME, 100)

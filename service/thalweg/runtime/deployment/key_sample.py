@@ -38,6 +38,8 @@ class KeySample:
 
     partitions: list[dict[bytes, _Span]]
     """For each partition, its keys in the order in which they first came."""
+    with_empty_key: tuple[int, ...] = ()
+    """The partitions that hold the empty key. It says nothing of growth, as librdkafka spreads it at random."""
 
     @classmethod
     def take(cls, broker: Broker, firsts: Offsets, count: int, *, nulls: bool) -> "KeySample":
@@ -48,6 +50,7 @@ class KeySample:
         if not ends:
             return cls(partitions)
         room, left = _SAMPLED_BYTES, dict.fromkeys(ends, SAMPLED_OFFSETS)
+        with_empty_key = set()
         with closing(LogReader(broker)) as logs:
             near = {each: min(end, firsts[each] + SAMPLED_OFFSETS) for each, end in ends.items()}
             for fetched in logs.blocking(logs.read({each: firsts[each] for each in ends}, near)):
@@ -56,10 +59,12 @@ class KeySample:
                     room -= len(key or b"") + len(value or b"")
                     if key and (nulls or value is not None):
                         spans[key] = _Span(spans[key].first if key in spans else time, time)
+                    elif key == b"" and (nulls or value is not None):
+                        with_empty_key.add(fetched.partition.number)
                 left[fetched.partition] = max(0, wanted - len(records.keys))
                 if room < 0:
                     break
-        return cls(partitions)
+        return cls(partitions, tuple(sorted(with_empty_key)))
 
     @property
     def is_beyond_chance(self) -> bool:
@@ -99,7 +104,8 @@ class KeySample:
             for key in spans:
                 if seen.setdefault(key, number) != number:
                     return key, seen[key], number
-        return None
+        empty = self.with_empty_key
+        return (b"", empty[0], empty[1]) if len(empty) > 1 else None
 
     def _former_count(self) -> int | None:
         """Returns the smaller partition count under which the first keys were placed, if that is beyond chance."""
