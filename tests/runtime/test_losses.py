@@ -178,7 +178,7 @@ def test_a_global_table_skips_within_its_limit_and_counts_without_a_commit(name,
         rig.raw("side", b"a", b"{")
     assert sorted(rig.losses()) == [(word, "null-key", 1), (word, "skipped", 3)]
     assert rig.status().throughput.dropped == 4
-    families = PrometheusMetrics(rig.worker.layout.plan, [rig.report()], [True]).collect()
+    families = PrometheusMetrics(rig.worker.layout.plan, [rig.report()]).collect()
     dropped = next(family for family in families if family.name == "thalweg_records_dropped").samples
     assert {(each.labels["step"], each.labels["reason"]): each.value for each in dropped}[word, "skipped"] == 3
     rig.raw("side", b"a", b"{")

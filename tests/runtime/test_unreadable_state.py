@@ -17,6 +17,7 @@ from thalweg.dsl import (
     Topology,
     Tumbling,
     ValueState,
+    agg,
 )
 from thalweg.dsl import milliseconds as ms
 from thalweg.testing import Driver
@@ -58,6 +59,10 @@ def latest(kind):
     return lambda stream, _: stream.window(kind).aggregate(int, lambda _, n: n, merge=max, serde=Fickle(), name="s")
 
 
+def computed(aggregator):
+    return lambda stream, _: stream.window(Tumbling(ms(100))).compute(aggregator, name="s").map(lambda w: w.value)
+
+
 def versions(stream, other):
     return other.as_of(stream.to_table(name="t", history=ms(1000))).left_join(lambda *pair: pair, name="s")
 
@@ -71,6 +76,8 @@ STEPS = {
     "session": latest(Session(ms(5))),
     "collect": lambda stream, _: stream.window(Tumbling(ms(100))).collect(name="s"),
     "top": lambda stream, _: stream.window(Session(ms(50))).top(3, by=int, name="s").map(lambda w: w.value),
+    "agg-top": computed(agg.top(3, by=int)),
+    "agg-last": computed(agg.last(lambda value: value)),
     "in-order": lambda stream, _: stream.in_order(name="s"),
     "near": lambda stream, other: stream.near(other, before=ms(5), after=ms(500)).left_join(lambda *p: p, name="s"),
     "as-of": versions,
@@ -79,7 +86,7 @@ STEPS = {
     "list": keeping(ListState("v", Fickle()), lambda items, n: items.append(n), lambda items: (len(items), [*items])),
     "map": keeping(MapState("v", int, Fickle()), lambda m, n: m.update({n: n}), lambda m: (len(m), dict(m))),
 }
-REPLACES_THE_LAST = {"table", "table-with-ttl", "tumbling", "hopping", "value"}
+REPLACES_THE_LAST = {"table", "table-with-ttl", "tumbling", "hopping", "agg-last", "value"}
 
 
 def build(kind):

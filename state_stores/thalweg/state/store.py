@@ -29,8 +29,10 @@ _CLEAN: Final = object()
 class UnreadableError(StateError):
     """Something in a store does not decode. The step's runner finds out under which of the user's keys."""
 
-    def __init__(self, store: str, error: Exception) -> None:
-        super().__init__(f"a value in store {store!r} does not decode ({error})")
+    def __init__(self, store: str | None, error: Exception) -> None:
+        """If `store` is `None`, it is one of the running step's."""
+        what = "a stored value" if store is None else f"a value in store {store!r}"
+        super().__init__(f"{what} does not decode ({error})")
         self.store = store
 
 

@@ -127,7 +127,7 @@ def _add_members(
 ) -> Table[Any, Any]:
     """Adds a table of groups that know their members. One that has expired could not otherwise tell who may leave."""
     assert isinstance(moves.value, MoveCodec)
-    table = _add(moves, f"regroup-{kind}", name, MembersAggregator(name, aggregator), *arguments, **fields)
+    table = _add(moves, f"regroup-{kind}", name, MembersAggregator(aggregator), *arguments, **fields)
     moves.value.add_keys()
     return table
 

@@ -152,7 +152,8 @@ class StepRunner:
             with self._dataflow.running(self._step):
                 result = method(*arguments)
         except UnreadableError as error:
-            raise self._explain_unreadable([error.store]) or error from None
+            suspects = [error.store] if error.store else [store.name for store in self._step.stores]
+            raise self._explain_unreadable(suspects) or error from None
         except (ThalwegError, StateError):
             raise
         except Exception as error:

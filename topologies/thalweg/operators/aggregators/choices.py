@@ -20,6 +20,7 @@ from thalweg.operators.aggregators.ordered import (
 from thalweg.operators.aggregators.picked import Picker
 from thalweg.operators.aggregators.sets import Choice, Item, SetAggregator
 from thalweg.operators.isolation import for_each_row
+from thalweg.operators.storage.codecs import decode_stored
 from thalweg.operators.storage.keys import TIME_SIZE, pack_time
 
 
@@ -72,7 +73,7 @@ def top(best: TopAggregator) -> SetAggregator:
         return found
 
     def read(chosen: list[bytes]) -> list[Any]:
-        return [best.values.decode(after_number(element)) for element in chosen]
+        return [decode_stored(best.values, after_number(element)) for element in chosen]
 
     return SetAggregator(elements, Choice(_lowest, read, best.n))
 

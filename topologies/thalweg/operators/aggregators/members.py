@@ -12,8 +12,7 @@ from thalweg.operators.aggregators.elements import ELEMENT_SECTIONS, ELEMENTS, E
 from thalweg.operators.isolation import RowsFailedError, for_each_row
 from thalweg.operators.operator import Reads, Section
 from thalweg.operators.originals import Originals
-from thalweg.operators.storage.codecs import InternalCodec
-from thalweg.state.store import UnreadableError
+from thalweg.operators.storage.codecs import InternalCodec, decode_stored
 
 
 class _Group(NamedTuple):
@@ -41,8 +40,8 @@ class MembersAggregator(BatchAggregator[Any]):
     sections = ELEMENT_SECTIONS
     can_merge = False
 
-    def __init__(self, store: str, inner: BatchAggregator[Any]) -> None:
-        self._store, self._inner = store, inner
+    def __init__(self, inner: BatchAggregator[Any]) -> None:
+        self._inner = inner
         self._encode_item = checked_encoder(inner.item_codec)
         encode, decode = checked_encoder(inner.codec), inner.codec.decode
         self.codec = InternalCodec(
@@ -86,7 +85,7 @@ class MembersAggregator(BatchAggregator[Any]):
             if members == 1:
                 self._inner.discard([inner])
                 return self.create(item)
-            members, inner = members - 1, self._inner.subtract(inner, self._decoded(added))
+            members, inner = members - 1, self._inner.subtract(inner, decode_stored(self._inner.item_codec, added))
         if item.data is not None:
             members, inner = members + 1, self._inner.add(inner, item.item)
             entries.put(place, item.data)
@@ -106,9 +105,3 @@ class MembersAggregator(BatchAggregator[Any]):
 
     def is_readable(self, section: Section[Any], entry: Any, reads: Reads) -> bool:
         return section is not ELEMENTS or isinstance(entry, int) or reads(self._inner.item_codec.decode, entry)
-
-    def _decoded(self, data: bytes) -> Any:
-        try:
-            return self._inner.item_codec.decode(data)
-        except Exception as error:
-            raise UnreadableError(self._store, error) from error

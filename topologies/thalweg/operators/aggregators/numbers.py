@@ -25,7 +25,7 @@ from thalweg.operators.aggregators.aggregator import NO_SOURCE, NO_SPAN, BatchAg
 from thalweg.operators.aggregators.sums import Number, Total, from_plain, plus, term, to_plain
 from thalweg.operators.isolation import for_each_row
 from thalweg.operators.operator import Reads
-from thalweg.operators.storage.codecs import INTEGER, InternalCodec
+from thalweg.operators.storage.codecs import INTEGER, InternalCodec, decode_stored
 from thalweg.state.store import KeyValueStore
 
 
@@ -199,7 +199,7 @@ class TopAggregator(BatchAggregator[list[_Ranked]]):
         return sorted(chain.from_iterable(accumulators))[: self.n]
 
     def result(self, accumulator: list[_Ranked], span: Span = NO_SPAN) -> list[Any]:
-        return [self.values.decode(data) for _, data in accumulator]
+        return [decode_stored(self.values, data) for _, data in accumulator]
 
     def readable_part(self, accumulator: list[_Ranked], reads: Reads) -> list[_Ranked]:
         return [ranked for ranked in accumulator if reads(self.values.decode, ranked[1])]

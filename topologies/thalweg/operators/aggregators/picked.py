@@ -16,6 +16,7 @@ from thalweg.core.arrays import plain_scalar
 from thalweg.core.codec import Codec
 from thalweg.core.errors import BadRecordError
 from thalweg.core.verify import check_size, checked_encoder, shown
+from thalweg.operators.storage.codecs import decode_stored
 
 _NONE, _DECLARED, _PLAIN, _WHOLE = b"0", b"d", b"p", b"w"
 _NATIVE: Final = frozenset([str, bytes, bool, float, type(None)])
@@ -52,7 +53,7 @@ class Picker:
         if data == _NONE:
             return None
         assert self.codec, "the manifest refuses code that has lost the codec"
-        return self.codec.decode(data[1:])
+        return decode_stored(self.codec, data[1:])
 
 
 def _tagged(value: Any) -> Any:

@@ -6,8 +6,17 @@ from typing import Any, Final, TypeVar
 from msgspec import msgpack
 
 from thalweg.core.codec import Codec
+from thalweg.state.store import UnreadableError
 
 T = TypeVar("T")
+
+
+def decode_stored(codec: Codec[T], data: bytes) -> T:
+    """Decodes a user's value that an entry holds as bytes. A failure stops the app, since it is no row's fault."""
+    try:
+        return codec.decode(data)
+    except Exception as error:
+        raise UnreadableError(None, error) from error
 
 
 class InternalCodec(Codec[T]):
