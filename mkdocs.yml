@@ -53,28 +53,32 @@ nav:
       - tutorials/examples.md
       - tutorials/flights.md
   - How-to guides:
-      - how-to/enriching.md
-      - how-to/card-fraud.md
-      - how-to/chaining-apps.md
-      - how-to/pydantic.md
-      - how-to/protobuf-and-json-schema.md
-      - how-to/debezium.md
-      - how-to/embedding.md
-      - how-to/reading-state.md
-      - how-to/delivering.md
-      - how-to/order-service.md
-      - how-to/testing.md
-      - how-to/deployment.md
-      - how-to/standbys.md
-      - how-to/security.md
-      - how-to/operations.md
-      - how-to/logs-and-traces.md
-      - how-to/replaying.md
-      - how-to/upgrades.md
-      - how-to/growing.md
-      - how-to/rescaling.md
-      - how-to/snapshots.md
-      - how-to/from-faust.md
+      - Writing an app:
+          - how-to/enriching.md
+          - how-to/card-fraud.md
+          - how-to/chaining-apps.md
+          - how-to/testing.md
+          - how-to/from-faust.md
+      - Connecting it:
+          - how-to/pydantic.md
+          - how-to/protobuf-and-json-schema.md
+          - how-to/debezium.md
+          - how-to/embedding.md
+          - how-to/reading-state.md
+          - how-to/delivering.md
+          - how-to/order-service.md
+      - Running it:
+          - how-to/deployment.md
+          - how-to/security.md
+          - how-to/operations.md
+          - how-to/logs-and-traces.md
+          - how-to/replaying.md
+          - how-to/upgrades.md
+      - Growing it:
+          - how-to/standbys.md
+          - how-to/growing.md
+          - how-to/rescaling.md
+          - how-to/snapshots.md
   - Reference:
       - reference/streams.md
       - reference/tables.md
