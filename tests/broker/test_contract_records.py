@@ -1,5 +1,8 @@
 """Reading and writing, on both forms of the broker."""
 
+import random
+from contextlib import closing
+
 import pytest
 
 from tests.support.broker_world import values
@@ -141,6 +144,17 @@ def test_a_refused_record_is_reported_with_its_cause(world, id, key, size, ahead
     with pytest.raises(RejectedError):
         writer.commit()
     assert world.broker.end_offsets([partition]) == {partition: 0}
+
+
+def test_a_writer_that_tracks_nothing_still_hears_of_a_refusal(world):
+    partition, now = world.partition(max_message_bytes="2000"), world.clock.now()
+    with closing(world.broker.writer(2**20, tracks=False)) as writer:
+        writer.send(partition.topic, Records([b"k"], [b"small"], [now]))
+        writer.flush()
+        with pytest.raises(RecordRefusedError):
+            writer.send(partition.topic, Records([b"k"], [random.Random(1).randbytes(5000)], [now]))
+            writer.flush()
+    assert values(world.drain(world.reader({partition: 0}), {partition: 1})) == [b"small"]
 
 
 def test_a_topic_can_raise_its_limits(world):

@@ -252,11 +252,13 @@ class Broker(Protocol):
         batch_bytes: int | None = None,
         *,
         idempotent: bool = True,
+        tracks: bool = True,
     ) -> Writer:
         """Opens a writer. `timeout` bounds each transaction or delivery, and `batch_bytes` each batch of records.
 
         The previous writer with the same transactional id is fenced, and its open transaction is ended.
         One that is not `idempotent` may store a record twice, but its first record does not wait for a producer id.
+        Unless it `tracks`, no `send` may ask to, and each record costs less.
         """
 
     def join(self, config: GroupConfig, listener: Listener) -> Member:

@@ -138,10 +138,7 @@ class Stores:
 
     def committed_entries(self, name: str, section: int) -> Iterator[tuple[bytes, bytes]]:
         """Yields the keys and the encoded values that the disk holds in one section."""
-        start = prefix = section_prefix(name, section)
-        while page := self._disk.scan(start, after_prefix(prefix), 1000, room=2**20):
-            yield from ((key[len(prefix) :], data) for key, data in page)
-            start = page[-1][0] + b"\0"
+        return chain.from_iterable(self.pages(name, section, 1000))
 
     def write(
         self, changes: Mapping[str, Changes], positions: Mapping[str, ChangelogPosition], *, bulk: bool = False

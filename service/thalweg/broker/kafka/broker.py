@@ -91,9 +91,12 @@ class KafkaBroker:
         batch_bytes: int | None = None,
         *,
         idempotent: bool = True,
+        tracks: bool = True,
     ) -> KafkaWriter:
         self._context.watch()
-        return KafkaWriter(self._context, buffer_bytes, transactional_id, timeout, batch_bytes, idempotent=idempotent)
+        return KafkaWriter(
+            self._context, buffer_bytes, transactional_id, timeout, batch_bytes, idempotent=idempotent, tracks=tracks
+        )
 
     def join(self, config: GroupConfig, listener: Listener) -> KafkaMember:
         self._context.watch()

@@ -53,6 +53,7 @@ class KafkaWriter:
         batch_bytes: int | None,
         *,
         idempotent: bool = True,
+        tracks: bool = True,
     ) -> None:
         self._context = context
         self._id = transactional_id
@@ -84,6 +85,7 @@ class KafkaWriter:
             "partitioner": "murmur2_random",
             "message.timeout.ms": timeout_ms,
             "on_delivery": self._outcomes.__setitem__,
+            "delivery.report.only.error": not tracks,
         }
         asked = context.overrides.get("batch.size", str(USUAL_BATCH))
         if batch_bytes is not None and batch_bytes < (int(asked) if asked.isdecimal() else 2**31):

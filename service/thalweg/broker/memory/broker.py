@@ -44,6 +44,7 @@ class _View:
         batch_bytes: int | None = None,
         *,
         idempotent: bool = True,
+        tracks: bool = True,
     ) -> MemoryWriter:
         if transactional_id is not None:
             self._process.require_network()

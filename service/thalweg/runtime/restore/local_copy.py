@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from thalweg.broker.interface import Broker, Partition
 from thalweg.core.clock import Clock
@@ -16,6 +16,9 @@ from thalweg.runtime.restore.bounds import LogBounds
 from thalweg.runtime.restore.follower import ChangelogFollower
 from thalweg.state.open_disks import OpenDisks
 from thalweg.state.stores import Stores
+
+_RECORDS_AT_ONCE: Final = 200_000
+"""Large slots take turns. Side by side they would share the memtables, and write many small files to be merged."""
 
 
 class SlotCopy(NamedTuple):
@@ -59,18 +62,22 @@ class Copier:
     ) -> list[SlotCopy]:
         copies: dict[int, SlotCopy] = {}
 
-        def copy(slot: int) -> Iterator[None]:
-            follower = ChangelogFollower(slot, self, logs, only.get(slot))
+        def copy(slot: int, follower: ChangelogFollower) -> Iterator[None]:
             stores, _ = yield from follower.follow(bounds, saved[slot].changelog_ends)
             copies[slot] = SlotCopy(stores, saved[slot])
 
-        def side_by_side(unfinished: list[Iterator[None]]) -> Iterator[None]:
-            while unfinished:
+        def side_by_side(waiting: list[int]) -> Iterator[None]:
+            unfinished: dict[ChangelogFollower, Iterator[None]] = {}
+            while unfinished or waiting:
                 before = self.metrics.restored_records
-                unfinished = [each for each in unfinished if next(each, True) is None]
+                unfinished = {follower: each for follower, each in unfinished.items() if next(each, True) is None}
+                while waiting and sum(each.total - each.done for each in unfinished) < _RECORDS_AT_ONCE:
+                    follower = ChangelogFollower(slot := waiting.pop(), self, logs, only.get(slot))
+                    if next(begun := copy(slot, follower), True) is None:
+                        unfinished[follower] = begun
                 advance(self.metrics.restored_records - before)
                 yield None
 
         with closing(LogReader(self.broker, self.buffer)) as logs:
-            list(logs.blocking(side_by_side(list(map(copy, saved))), PATIENCE))
+            list(logs.blocking(side_by_side(list(saved)), PATIENCE))
         return [copies[slot] for slot in saved]

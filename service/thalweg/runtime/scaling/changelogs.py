@@ -48,7 +48,7 @@ class NewChangelogs:
         limits = (TopicLimits.of(broker.topic_config(topic)) for topic in {each.topic for each in partitions})
         largest = min((limit.largest for limit in limits), default=None)
         # Half of the buffer is the limit on one record.
-        self._writer = broker.writer(2 * LARGEST_INTERNAL_RECORD, None, _PATIENCE, largest)
+        self._writer = broker.writer(2 * LARGEST_INTERNAL_RECORD, None, _PATIENCE, largest, tracks=False)
 
     @property
     def entries(self) -> int:
