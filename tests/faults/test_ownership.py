@@ -51,6 +51,8 @@ def first_release(tmp_path):
     """The environment in which a command runs that release's code, from the repository's history."""
     folder = tmp_path / "first-release"
     folder.mkdir()
+    if (ROOT / ".git" / "shallow").exists():
+        subprocess.run(["git", "fetch", "--quiet", "--unshallow"], cwd=ROOT, check=True)
     sources = subprocess.run(
         ["git", "archive", FIRST_RELEASE, *SOURCE_ROOTS], cwd=ROOT, stdout=subprocess.PIPE, check=True
     )
@@ -87,6 +89,7 @@ def test_the_first_release_rolls_to_this_one_with_no_stop_and_can_come_back(tmp_
             assert "version 2" in straggler.log and "restored slot" not in straggler.log
 
             b.stop()
+            ledger.wait_for_members(1)
             ledger.wait_for_progress()
             a.stop()
             a = ledger.run("a", *flags["a"], env=first_release)

@@ -3,7 +3,6 @@
 import json
 import subprocess
 import sys
-import tarfile
 import time
 from contextlib import contextmanager
 from urllib.request import ProxyHandler, Request, build_opener
@@ -20,8 +19,7 @@ START_SECONDS = 180
 def real_registry(directory):
     """Gives the URL of an empty registry whose subjects are BACKWARD compatible. It raises if none can be run."""
     [archive], [port] = fetch_jars([ARTIFACT]).glob("*.tar.gz"), free_ports(1)
-    with tarfile.open(archive) as packed:
-        packed.extractall(directory, filter="data")
+    subprocess.run(["tar", "-xzf", archive], cwd=directory, check=True)  # Debian 12's tarfile has no safe filter.
     [runner], log = directory.glob("*-runner.jar"), directory / "server.log"
     settings = {"http.host": "127.0.0.1", "http.port": port, "oidc.tenant-enabled": "false"}
     java = [find_java(), "-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData"]
