@@ -13,7 +13,8 @@ from typing import assert_type
 import numpy as np
 from numpy.typing import NDArray
 
-from thalweg.dsl import Context, GlobalTable, Processor, SideOutput, Stream, Topic, Topology, seconds
+from thalweg.dsl import Context, Delivery, Destination, GlobalTable, Processor, SideOutput, Stream, Topic, Topology
+from thalweg.dsl import seconds
 
 @dataclass(frozen=True)
 class Order:
@@ -61,6 +62,17 @@ class Checker(Processor[str, Order, str]):
 
 checked = orders.process(Checker(app.global_table(COUNTS, name="c")), name="d")
 assert_type(checked.output(Checker.large), Stream[str, int])
+
+class Unfinished(Destination[str, Order]):
+    def position(self, lane: str) -> int:
+        return 0
+
+class Least(Unfinished):
+    def write(self, delivery: Delivery[str, Order]) -> None:
+        print(delivery.rows)
+
+orders.deliver(Least(), name="e")
+Unfinished()  # type: ignore[abstract]
 """
 
 

@@ -60,9 +60,11 @@ class Destination(Protocol[K_contra, V_contra]):
 
     def check(self, row_type: RowType, /) -> None:
         """Raises if it could not take such rows, which refuses the app's start. It should change nothing."""
+        return  # With an empty body, type checkers would take the method for an abstract one.
 
     def close(self) -> None:
         """Lets go of any connection. Other methods may be called again afterwards."""
+        return
 
 
 class RowsRefusedError(Exception):
