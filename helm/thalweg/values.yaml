@@ -19,7 +19,7 @@ resources:
   limits:
     memory: 1Gi  # also the request, and the budget that the workers share
 
-guarantee: exactly-once
+guarantee: exactly-once  # stop every Pod before you change it
 commitInterval: 100ms
 replicationFactor: null  # of internal topics; null takes the broker's default
 logFormat: json  # or text, or "" to keep the logging that the app sets up

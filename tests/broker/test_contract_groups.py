@@ -179,6 +179,17 @@ def test_a_static_member_keeps_its_partitions_for_a_session(world):
     world.until(lambda: world.broker.members(world.name) == [])
 
 
+@pytest.mark.parametrize("partitions", [1, 2])
+def test_a_static_member_can_leave_for_good_whether_or_not_it_holds_a_partition(world, partitions):
+    slots = world.topic(partitions)
+    stays, of_stays = world.joined(slots, instance_id="a")
+    leaves, of_leaves = world.join(slots, instance_id="b", session=300.0)
+    world.until(lambda: leaves.generation() and len(of_leaves.owned) == partitions - 1, stays, leaves)
+    leaves.close(for_good=True)
+    assert [member.instance_id for member in world.broker.members(world.name)] == ["a"]
+    world.until(lambda: len(of_stays.owned) == partitions, stays)
+
+
 def test_a_static_member_that_restarts_shows_its_new_client_id(world):
     slots = world.topic(2)
     for client_id in ("first", "second", "third"):

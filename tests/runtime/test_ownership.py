@@ -182,14 +182,78 @@ def test_the_last_worker_to_stop_removes_the_lists_though_static_members_linger(
     assert counted_exactly(rig, 2)
 
 
-def test_two_live_workers_with_one_identity_run_nothing_and_say_why():
+def static_pair(**settings):
+    rig = Rig(summing(), 4, session_timeout=45.0, **settings)
+    for name in "ab":
+        rig.start(name=name, instance_id=name)
+    add_one(rig, seconds=5)
+    assert shares(rig) == [2, 2]
+    return rig
+
+
+def stop_in_order(rig, *workers):
+    for worker in workers:
+        worker.leave()
+    rig.run(3)
+    for worker in workers:
+        assert worker.stopping
+        rig.stop(worker)
+        rig.workers.remove(worker)
+
+
+@pytest.mark.parametrize("stopped", [["b", "a"], ["ab"]], ids=["in turn", "at once"])
+def test_static_workers_that_have_stopped_hold_up_nobody(stopped):
+    rig = static_pair()
+    for names in stopped:
+        stop_in_order(rig, *(worker for worker in rig.workers if worker.name in names))
+    assert rig.broker.members("app") == []
+    rig.start(name="a", instance_id="a")
+    add_one(rig)
+    assert shares(rig) == [4] and counted_exactly(rig, 2)
+
+
+@pytest.mark.parametrize(("standbys", "is_waited_for"), [(0, True), (1, False)])
+def test_a_static_worker_out_of_grace_is_waited_for_only_if_no_other_copy_is_warm(standbys, is_waited_for, caplog):
+    rig = static_pair(standbys=standbys)
+    leaving = rig.workers.pop()
+    leaving.leave()
+    rig.stop(leaving)
+    add_one(rig, seconds=3)
+    assert shares(rig) == [2 if is_waited_for else 4]
+    assert ("wait 45 s for this one to return" in caplog.text) == is_waited_for
+    rig.start(name="b", instance_id="b")
+    rig.run(5)
+    assert shares(rig) == [2, 2] and counted_exactly(rig, 2)
+
+
+def test_the_highest_number_of_standbys_holds_for_all():
+    rig = Rig(summing(), 4)
+    workers = [rig.start(standbys=standbys) for standbys in (0, 5)]
+    rig.run(3)
+    assert [worker.ownership.standbys_wanted for worker in workers] == [5, 5]
+
+
+def test_workers_with_different_guarantees_each_say_so_once(caplog):
+    rig = group(2)
+    assert "--guarantee" not in caplog.text
+    rig.start(guarantee="at-least-once")
+    rig.run(12)
+    assert caplog.text.count("runs exactly-once, but another runs at-least-once") == 2
+    assert caplog.text.count("runs at-least-once, but another runs exactly-once") == 1
+
+
+def test_two_live_workers_with_one_identity_run_nothing_until_the_newcomer_gives_up():
     rig = group(1)
-    rig.start(name="worker-0")
+    twin = rig.start(name="worker-0")
     rig.run(0.5)
     add_one(rig, seconds=3)
     assert shares(rig) == [0, 0] and counted_exactly(rig, 1)
     with pytest.raises(ThalwegError, match=r"in its group twice.*--instance-id"):
         rig.run(5)
+    twin.close(commit=False)
+    rig.workers.remove(twin)
+    rig.run(3)
+    assert shares(rig) == [6] and counted_exactly(rig, 2)
 
 
 def test_a_holder_that_hears_nothing_reads_the_list_only_now_and_then(caplog):

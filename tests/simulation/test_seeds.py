@@ -68,7 +68,7 @@ def test_at_most_once_loses_but_repeats_nothing():
 @pytest.mark.slow
 def test_slots_change_hands_with_a_fault_at_every_step_of_that():
     struck, moves = Counter(), Counter()
-    for seed in range(150):
+    for seed in range(300):
         verdict, world = simulate(seed, churn=True)
         assert verdict == (0, 0, []), f"seed {seed}, with --churn"
         struck += world.struck

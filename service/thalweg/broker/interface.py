@@ -177,10 +177,10 @@ class Member(Protocol):
     def commit(self, offsets: Mapping[Partition, GroupOffset]) -> None:
         """Commits offsets outside a transaction. Raises `AbortError` if the group has moved on to a new generation."""
 
-    def close(self) -> None:
+    def close(self, *, for_good: bool = False) -> None:
         """Leaves the group, within a few seconds even in an outage.
 
-        A static member keeps its partitions until its session times out.
+        Unless it leaves `for_good`, a static member keeps its partitions until its session times out.
         """
 
 

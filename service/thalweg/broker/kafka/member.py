@@ -17,6 +17,7 @@ from thalweg.broker.kafka.deadline import returns_within
 from thalweg.broker.limits import check_metadata
 
 _LEAVE_SECONDS: Final = 3.0
+_UNSUBSCRIBE_SECONDS: Final = 2.0
 _ANNOUNCE_AGAIN_AFTER: Final = 1.0
 _MISCONFIGURED: Final = frozenset(
     {KafkaError.INVALID_SESSION_TIMEOUT, KafkaError.INCONSISTENT_GROUP_PROTOCOL, KafkaError.INVALID_GROUP_ID}
@@ -97,7 +98,7 @@ class KafkaMember:
             raise AbortError("this worker is not a member of the consumer group at present")
         return generation
 
-    def close(self) -> None:
+    def close(self, *, for_good: bool = False) -> None:
         if self._closing:
             return
         self._closing = True
@@ -111,8 +112,24 @@ class KafkaMember:
             self._held.clear()
             self._joined_as = None
             with suppress(KafkaException):
-                returns_within(_LEAVE_SECONDS, self._consumer.close)
+                must_leave = for_good and self._config.instance_id is not None
+                returns_within(_LEAVE_SECONDS, self._leave_and_close if must_leave else self._consumer.close)
         self._raise_from_listener()
+
+    def _leave_and_close(self) -> None:
+        """librdkafka sends no leave for a static member that closes, but it does for one that unsubscribes."""
+        consumer, give_up_at = self._consumer, time.monotonic() + _UNSUBSCRIBE_SECONDS
+
+        def wait_until(*, is_member: bool) -> None:
+            while bool(consumer.memberid()) != is_member and time.monotonic() < give_up_at:
+                consumer.poll(0.01)
+
+        try:
+            wait_until(is_member=True)  # A leave needs the member id, which comes only when a join has ended.
+            consumer.unsubscribe()
+            wait_until(is_member=False)
+        finally:
+            consumer.close()
 
     def _announce(self) -> None:
         """Publishes a static member's client id, without waiting for the answer."""

@@ -61,10 +61,11 @@ class Group:
         self.rebalancing |= bool(previous.to_revoke)
         self.finish_rebalance()
 
-    def leave(self, member: Membership, now: float) -> None:
+    def leave(self, member: Membership, now: float, *, for_good: bool = False) -> None:
         if member.stopped_at is None:
             member.stopped_at = now
-        if member in self.members and member.config.instance_id is None and member.process.silent_since is None:
+        says_so = for_good or member.config.instance_id is None
+        if member in self.members and says_so and member.process.silent_since is None:
             self.members.remove(member)
             self.rebalance()
 

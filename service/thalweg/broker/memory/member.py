@@ -92,12 +92,12 @@ class MemoryMember:
         self._group.validate(generation)
         self._group.offsets.update(offsets)
 
-    def close(self) -> None:
+    def close(self, *, for_good: bool = False) -> None:
         if not self._process.killed and not self._closed:
-            self._close()
+            self._close(for_good)
 
     @call("member.close")
-    def _close(self) -> None:
+    def _close(self, for_good: bool) -> None:
         self._closed = True
         member = self.membership
         if member is None:
@@ -108,4 +108,4 @@ class MemoryMember:
             elif self._held:
                 self._listener.on_revoked(set(self._held))
         finally:
-            self._group.leave(member, self._cluster.clock.elapsed())
+            self._group.leave(member, self._cluster.clock.elapsed(), for_good=for_good)

@@ -1,5 +1,6 @@
 """What one worker knows of its group, from Kafka alone."""
 
+import logging
 from collections import Counter
 from typing import Final
 
@@ -8,6 +9,8 @@ from thalweg.broker.interface import Broker, Generation, Member, MemberInfo
 from thalweg.core.clock import Clock
 from thalweg.core.errors import ThalwegError
 from thalweg.runtime.ownership.rule import worker_id
+
+log = logging.getLogger("thalweg")
 
 _TIMEOUT: Final = 1.0
 _ASK_AGAIN_AFTER: Final = 0.1
@@ -35,6 +38,7 @@ class GroupView:
         self._clock = clock
         self._ask_at = 0.0
         self._twin_since: float | None = None
+        self._came_first = False
 
     @property
     def member_id(self) -> str | None:
@@ -71,11 +75,20 @@ class GroupView:
             return False
         if not (mine := Counter(map(worker_id, members or ()))[self._me]):
             return False
-        self._twin_since = None if mine == 1 else now if self._twin_since is None else self._twin_since
-        if self._twin_since is not None and now - self._twin_since > 2 * self._session_timeout:
-            raise ThalwegError(
-                "this worker is in its group twice, so another live worker has its identity. Give each its own "
-                "--instance-id, and do not copy state directories"
-            )
+        if mine == 1:
+            self._twin_since, self._came_first = None, True
+        else:
+            self._wait_for_twin(now)
         self.members, self.is_current = {worker_id(member): member for member in members or ()}, mine == 1
         return True
+
+    def _wait_for_twin(self, now: float) -> None:
+        if self._twin_since is None:
+            self._twin_since = now
+            log.info("another member of the group has this worker's identity; no slot runs here until it has gone")
+        # The one that came first waits longer, so that it outlives a newcomer with a copy of its state directory.
+        if now - self._twin_since > (4 if self._came_first else 2) * self._session_timeout:
+            raise ThalwegError(
+                "this worker is in its group twice, so another live worker has its identity. Give each its own "
+                "--instance-id, or if its state directory is a copy, delete each file named `identity` in it"
+            )

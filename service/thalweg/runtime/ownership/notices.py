@@ -49,6 +49,7 @@ class Notice(msgspec.Struct, frozen=True, omit_defaults=True):
     zone: str | None = None
     address: str | None = None
     standbys: int = 0
+    guarantee: str | None = None
     leaving: bool = False
     owned: list[int] = []
     lists: dict[int, Listing] = {}

@@ -1,5 +1,6 @@
 """What one worker has heard from the others, and the plan that they share."""
 
+import logging
 from collections.abc import Collection, Sequence
 from typing import Final
 
@@ -8,6 +9,8 @@ from msgspec.structs import replace
 from thalweg.core.clock import Clock
 from thalweg.runtime.ownership.notices import Listing, Notice, NoticeBoard
 from thalweg.runtime.ownership.policy import Candidate, Placement, place
+
+log = logging.getLogger("thalweg")
 
 _REPEAT_EVERY: Final = 5.0
 _HEARD_WITHIN: Final = 3.0
@@ -29,6 +32,7 @@ class PeerNotices:
         self._slots = slots
         self._clock = clock
         self._others: set[str] = set()
+        self._other_guarantees: set[str | None] = set()
         self._first_hand: set[int] = set()
         self._facts: object = None
         """What the plan was made from, if this worker made it."""
@@ -44,6 +48,14 @@ class PeerNotices:
     def is_complete(self) -> bool:
         """Whether all have been heard that are going to be."""
         return self.all_heard or self._clock.elapsed() - self._met_at >= _HEARD_WITHIN
+
+    @property
+    def any_staying(self) -> bool:
+        """Whether there is another member that has not said that it is leaving."""
+        return any(id_ not in self.notices or not self.notices[id_].leaving for id_ in self._others)
+
+    def standbys_wanted(self, mine: Notice) -> int:
+        return max((notice.standbys for notice in (mine, *self.present()) if not notice.leaving), default=0)
 
     def present(self) -> list[Notice]:
         return [notice for id_, notice in sorted(self.notices.items()) if id_ in self._others]
@@ -96,7 +108,7 @@ class PeerNotices:
             if len(planner.plan) == self._slots:
                 self.plan, self.planned_for, self._facts = planner.plan, planner.planned_for, None
         elif owners is not None and self.is_complete:
-            standbys = max(notice.standbys for notice in staying)
+            standbys = self.standbys_wanted(mine)
             facts = owners, standbys, [(notice.worker, notice.instance, notice.zone) for notice in staying]
             if facts != self._facts:
                 self.plan, self._facts = place(owners, map(_candidate, staying), standbys, self.plan), facts
@@ -106,6 +118,7 @@ class PeerNotices:
         """Posts the worker's notice, with its lists and any plan that it has made, if there is news or it is time."""
         if not self._others:
             return
+        self._warn_of_other_guarantees(mine)
         # An owner that has restarted has forgotten its slots, and an heir may never have heard from one that has gone.
         told = {*self._first_hand, *mine.owned, *(self.lists.keys() - self.attended())}
         notice = replace(mine, lists={slot: self.lists[slot] for slot in sorted(told)})
@@ -118,6 +131,19 @@ class PeerNotices:
 
     def close(self) -> None:
         self._board.close()
+
+    def _warn_of_other_guarantees(self, mine: Notice) -> None:
+        before, self._other_guarantees = (
+            self._other_guarantees,
+            {n.guarantee for n in self.present()} - {mine.guarantee},
+        )
+        for theirs in sorted(filter(None, self._other_guarantees - before)):
+            log.warning(
+                "this worker runs %s, but another runs %s, so neither guarantee holds and slots may move cold. "
+                "Stop every instance, and start them all with the same --guarantee",
+                mine.guarantee,
+                theirs,
+            )
 
     def _learn(self, slot: int, listing: Listing) -> bool:
         if is_newer := slot not in self.lists or listing.as_of > self.lists[slot].as_of:

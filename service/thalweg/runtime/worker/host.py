@@ -2,7 +2,7 @@
 
 import logging
 import signal
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Final, cast
@@ -54,7 +54,7 @@ def started_worker(
         files = open_files(layout.slots, may_raise_limit=guest is None)
         disks = RocksDisks(directory, MemoryBudget.of(settings.memory).disks, files)
         worker = Worker(layout, settings, broker, disks, clock, settings.instance_id or identity, registry)
-        stack.enter_context(guest.running(worker) if guest else _on_signals(worker.leave))
+        stack.enter_context(guest.running(worker) if guest else _on_signals(worker))
         if not settings.debug:
             stack.enter_context(logging_when_stuck(worker))
         log.info("running %r, %s, with %d slots and state in %s", plan.app, settings.guarantee, layout.slots, directory)
@@ -84,9 +84,20 @@ def _refuse_missing_registry(plan: Plan, registry: Registry | None) -> None:
 
 
 @contextmanager
-def _on_signals(stop: Callable[[], None]) -> Iterator[None]:
-    # A handler that raised would make the Kafka client drop the records that it has in hand.
-    before = {number: signal.signal(number, lambda *_: stop()) for number in (signal.SIGTERM, signal.SIGINT)}
+def _on_signals(worker: Worker) -> Iterator[None]:
+    """A second Ctrl-C ends the wait for successors. SIGTERM often comes twice unasked, as when it is passed on."""
+    interrupted = False
+
+    def handle(number: int, _: object) -> None:
+        # A handler that raised would make the Kafka client drop the records that it has in hand.
+        nonlocal interrupted
+        worker.leave()
+        if number == signal.SIGINT:
+            if interrupted:
+                worker.stop()
+            interrupted = True
+
+    before = {number: signal.signal(number, handle) for number in (signal.SIGTERM, signal.SIGINT)}
     try:
         yield
     finally:

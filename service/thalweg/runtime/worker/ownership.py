@@ -109,6 +109,10 @@ class Ownership:
         is_named = any(self.me in heirs(number) for number in self._numbers)
         return not is_named or self._services.clock.elapsed() - self._leaving_since > _UNNAMED_WITHIN
 
+    @property
+    def standbys_wanted(self) -> int:
+        return self.peers.standbys_wanted(self._notice())
+
     def roster(self) -> Roster:
         """Returns the owners and standbys as this worker knows them. It sends no request."""
         lists, notices = list(map(self.peers.heirs, self._numbers)), {**self.peers.notices, self.me: self._notice()}
@@ -141,6 +145,25 @@ class Ownership:
         """Asks the others to take its slots."""
         if self._leaving_since is None:
             self._leaving_since, self._must_review = self._services.clock.elapsed(), True
+            if self.has_successors and self._slots.states:
+                grace = self._services.settings.grace_period
+                log.info("stopping once others have copied slots %s, or in %g s", sorted(self._slots.states), grace)
+
+    def give_up_place(self) -> bool:
+        """Returns whether a worker that is stopping should leave the group even as a static member.
+
+        While it has the only warm copy of a slot, its return is likely to be quicker than another's restore.
+        """
+        settings, peers = self._services.settings, self.peers
+        cold = [number for number in sorted(self._slots.states) if peers.any_staying and not peers.warm_for(number)]
+        if cold and settings.instance_id:
+            log.warning(
+                "no other worker has copied slots %s, so they wait %g s for this one to return. "
+                "To hand them over, raise --grace-period",
+                cold,
+                settings.session_timeout,
+            )
+        return not cold
 
     def step(self, member: Member) -> None:
         """Hears the group and the other workers, and takes up, gives up and follows slots to match."""
@@ -277,6 +300,7 @@ class Ownership:
             settings.zone or None,
             settings.advertise,
             settings.standbys,
+            settings.guarantee,
             leaving=self._leaving_since is not None,
             owned=sorted(self._read),
             copies={number: Copy(copy.lag, copy.staleness(), copy.warm) for number, copy in sorted(copies.items())},
@@ -343,7 +367,7 @@ class Ownership:
             self._review(given)
 
     def close(self) -> None:
-        """Tells the others that it has gone, since a static member stays in the group for a session."""
+        """Tells the others that it has gone, since a static member may stay in the group for a session."""
         self.leave()
         self._read.clear()
         try:

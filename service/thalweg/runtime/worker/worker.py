@@ -453,9 +453,11 @@ class Worker:
     def close(self, *, commit: bool) -> None:
         """Leaves no transaction open and leaves the group, as far as the brokers can be reached."""
         self.stop()
+        for_good = self.leaving and self.ownership.give_up_place()
         with ExitStack() as cleanup:
-            for part in (self.fetcher, self.slots.restorer, self._committer, self.ownership, self._member):
+            for part in (self.fetcher, self.slots.restorer, self._committer, self.ownership):
                 cleanup.callback(_quietly, part.close)
+            cleanup.callback(_quietly, partial(self._member.close, for_good=for_good))
             cleanup.callback(self.close_local)
             cleanup.callback(self._end_transaction)
             if commit and self.slots.running and not self.broker.unreachable_for():

@@ -206,7 +206,7 @@ class Reporter:
         return SlotReport(slot.committed.progress, lags, times)
 
     def _missing_standbys(self) -> int:
-        if not (wanted := self._worker.settings.standbys):
+        if not (wanted := self._worker.ownership.standbys_wanted):
             return 0
         slots = self._worker.ownership.roster().slots
         warm = (sum(each.warm for each in slots[number].standbys) for number in self._worker.slots.running)
