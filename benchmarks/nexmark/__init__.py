@@ -1,0 +1,1 @@
+"""Nexmark: the events of an online auction, and 23 queries over them."""
