@@ -27,10 +27,6 @@ AUCTIONS_A_CYCLE: Final = 3
 EVENTS_A_SECOND: Final = 10_000
 OUT_OF_ORDER: Final = 4 * SECOND
 """How far the published watermark trails. The events themselves are in order."""
-SIDE_INPUT_ROWS: Final = 10_000
-"""q13's side input maps each number below this to the same number as text."""
-CLOSING_DELAY: Final = 2 * 24 * 60 * MINUTE
-"""Puts the closing events on a day of their own, since some queries group by day."""
 
 FIRST_ID: Final = 1000
 CATEGORIES: Final = range(10, 15)
@@ -123,16 +119,10 @@ def generate(events: Events) -> list[Event]:
 
 
 def closing_events(events: Events, partition: int) -> Iterator[Event]:
-    """Far-later events of all three kinds, which close every window. Their ids and categories are negative."""
-    at = time_of(events.records) + CLOSING_DELAY
+    """Far-later events, which close every window. They are people who sell nothing, so they give no result."""
+    at = time_of(events.records) + 60 * MINUTE
     for number in range(CLOSERS):
-        id_ = -1 - partition * CLOSERS - number
-        if number % 4 == PERSON:
-            yield Event(PERSON, person=Person(id_, CLOSING, "", "", CLOSING, CLOSING, at, ""))
-        elif number % 4 == AUCTION:
-            yield Event(AUCTION, auction=Auction(id_, CLOSING, "", 0, 0, at, at + 1, id_, -1, ""))
-        else:
-            yield Event(BID, bid=Bid(id_, id_, 0, CLOSING, f"https://www.nexmark.com/a/b/c/{CLOSING}", at, ""))
+        yield Event(PERSON, person=Person(-1 - partition * CLOSERS - number, CLOSING, "", "", "", "", at, ""))
 
 
 def time_of(number: int) -> int:
