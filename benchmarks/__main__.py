@@ -1,5 +1,6 @@
 """The command line. With no command, it runs everything."""
 
+import re
 import signal
 import sys
 import time
@@ -13,8 +14,9 @@ from typing import Any, Final
 import click
 from confluent_kafka import KafkaException
 
-from benchmarks import chart, report, results, runner
+from benchmarks import chart, report, results, runner, trial
 from benchmarks.engines import CACHE, ENGINES
+from benchmarks.nexmark.leads import leads
 from benchmarks.profilers import PROFILERS
 from benchmarks.rig import Rig
 from benchmarks.scenarios import Cell, scenarios
@@ -27,7 +29,7 @@ POSITIVE: Final = click.FloatRange(0, min_open=True)
 class Selection:
     names: Sequence[str]
     engines: Sequence[str]
-    row: str
+    rows: Sequence[str]
     scale: float
     brokers: str | None
     time_limit: float
@@ -35,15 +37,14 @@ class Selection:
 
     def cells(self) -> dict[str, list[Cell]]:
         known = scenarios(self.scale)
-        wanted = {
-            name: [
-                cell for cell in known[name] if cell.case.engine in (self.engines or ENGINES) and self.row in cell.label
-            ]
-            for name in self.names or known
-        }
+        wanted = {name: [cell for cell in known[name] if self._includes(cell)] for name in self.names or known}
         if not any(wanted.values()):
             raise click.UsageError("None of those engines runs such a row of those scenarios.")
         return {name: cells for name, cells in wanted.items() if cells}
+
+    def _includes(self, cell: Cell) -> bool:
+        has_row = not self.rows or any(re.search(rf"(?<!\w){re.escape(row)}(?!\w)", cell.label) for row in self.rows)
+        return has_row and cell.case.engine in (self.engines or ENGINES)
 
     @contextmanager
     def rig(self) -> Iterator[Rig]:
@@ -57,7 +58,7 @@ def selecting(command: Callable[..., None]) -> Callable[..., None]:
 
     @click.argument("names", nargs=-1, type=click.Choice(list(scenarios(1))), metavar="[SCENARIO]...")
     @click.option("--engine", "-e", "engines", multiple=True, type=click.Choice(list(ENGINES)), help="Repeatable.")
-    @click.option("--row", default="", help="Only the rows whose labels have this text, such as 500k.")
+    @click.option("--row", "rows", multiple=True, help="Words of a row's label, such as 500k or q1. Repeatable.")
     @click.option("--scale", default=1.0, type=POSITIVE, help="Multiplies the size of every input.")
     @click.option("--brokers", envvar="BENCH_BROKERS", show_envvar=True, help="Printed by the `broker` command.")
     @click.option("--time-limit", default=400.0, type=POSITIVE, help="Seconds for one run of one engine.")
@@ -88,10 +89,10 @@ def run(selection: Selection, rounds: int, into: Path | None) -> None:
         runner.say(f"Saving results in {into}")
         runner.run(rig, chosen, rounds=rounds, scale=selection.scale, into=into)
     measurements = results.load(into)
-    click.echo(report.render(report.trials([measurements])))
+    click.echo(report.render(trial.trials([measurements])))
     ours = {(name, cell.label) for name, cells in chosen.items() for cell in cells if cell.case.engine == "thalweg"}
-    kinds = ((each.outcome.verdict.kind, (each.scenario, each.label) in ours) for each in measurements)
-    sys.exit(any(kind == "failed" or (is_ours and kind != "exact") for kind, is_ours in kinds))
+    verdicts = ((each.outcome.verdict, (each.scenario, each.label) in ours) for each in measurements)
+    sys.exit(any(not verdict.is_answered or (is_ours and verdict.kind != "exact") for verdict, is_ours in verdicts))
 
 
 @commands.command()
@@ -125,23 +126,30 @@ def profile(selection: Selection, tool: str) -> None:
                 file = CACHE / f"{name}-{cell.label.replace(' ', '-')}{profiler.suffix}"
                 file.unlink(missing_ok=True)
                 rig.profiler = partial(profiler.wrap, file)
-                if runner.measure(rig, cell, f"{name}, {cell.label}").verdict.kind == "failed":
+                if not runner.measure(rig, cell, f"{name}, {cell.label}").verdict.is_answered:
                     sys.exit(1)
                 click.echo(f"{profiler.summarise(file)}\nThe whole profile is in {file}")
 
 
 @commands.command("report")
 @click.argument("files", nargs=-1, type=click.Path(exists=True, dir_okay=False, path_type=Path))
-@click.option("--chart", "svg", type=click.Path(dir_okay=False, path_type=Path), help="Also draws this SVG file.")
+@click.option(
+    "--chart",
+    "svg",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Also draws this SVG file, and NAME-nexmark.svg beside it for Nexmark.",
+)
 def print_report(files: Sequence[Path], svg: Path | None) -> None:
     """Prints the tables of saved runs, given oldest first. Without FILES, those of the last run."""
     files = files or sorted(runner.RESULTS.glob("*.jsonl"))[-1:]
     if not files:
         raise click.UsageError("There are no saved results. Make some with `python -m benchmarks run`.")
-    trials = report.trials([results.load(file) for file in files])
+    trials = trial.trials([results.load(file) for file in files])
     click.echo(report.render(trials))
     if svg:
         svg.write_text(chart.draw(trials), encoding="utf-8")
+        if queries := leads(trials):
+            svg.with_stem(f"{svg.stem}-nexmark").write_text(chart.draw_leads(queries), encoding="utf-8")
 
 
 if __name__ == "__main__":

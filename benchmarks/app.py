@@ -2,6 +2,18 @@
 
 import os
 
-from benchmarks.topologies import build
+from benchmarks.nexmark.suite import QUERIES
 
-app = build(*(os.environ[f"BENCH_{name}"] for name in ("JOB", "APP", "INPUT", "SECOND_INPUT", "OUTPUT", "DATABASE")))
+job, name, source, second_source, output = (
+    os.environ[f"BENCH_{setting}"] for setting in ("JOB", "APP", "INPUT", "SECOND_INPUT", "OUTPUT")
+)
+
+# Each suite's memory is measured without the other's modules.
+if job in QUERIES:
+    from benchmarks.nexmark import queries
+
+    app = queries.build(job, name, source, second_source, output, os.environ["BENCH_FILES"])
+else:
+    from benchmarks import topologies
+
+    app = topologies.build(job, name, source, second_source, output, os.environ["BENCH_DATABASE"])

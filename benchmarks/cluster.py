@@ -3,7 +3,8 @@
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
-from typing import Any, Final
+from functools import partial
+from typing import Any, Final, NamedTuple
 
 from confluent_kafka import (
     OFFSET_BEGINNING,
@@ -16,10 +17,18 @@ from confluent_kafka import (
 from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec  # type: ignore[attr-defined]
 
 from benchmarks.answers import Message
-from benchmarks.clicks import CLOSERS, CLOSING, Clicks, Row, closing_rows, generate
+from benchmarks.clicks import CLOSING
 from benchmarks.errors import BenchmarkError
 
 TIMEOUT: Final = 60.0
+
+
+class Record(NamedTuple):
+    key: str | None
+    value: bytes
+    at: int
+    partition: int = -1
+    """By default the key decides."""
 
 
 class Cluster:
@@ -79,22 +88,18 @@ class Cluster:
             | (settings or {})
         )
 
-    def load(self, topic: str, clicks: Clicks, encode: Callable[[Row], bytes]) -> None:
-        """Fills the topic, unless an earlier run has."""
+    def load(self, topic: str, partitions: int, count: int, records: Iterable[Record]) -> None:
+        """Fills the topic with that many records, unless an earlier run has."""
         if topic in self.topics():
-            if sum(self.ends(topic, clicks.partitions)) == clicks.records + CLOSERS * clicks.partitions:
+            if sum(self.ends(topic, partitions)) == count:
                 return
             self.delete(topic)
-        self.create(topic, clicks.partitions)
+        self.create(topic, partitions)
         producer = self.producer(linger_ms=50)
-        for row in generate(clicks).rows(clicks.padding):
-            producer.produce(topic, encode(row), row[clicks.key], timestamp=row["at"])
-            if row["id"] % 500_000 == 0:
+        for number, (key, value, at, partition) in enumerate(records):
+            producer.produce(topic, value, key, partition, timestamp=at)
+            if number % 500_000 == 0:
                 flush(producer)
-        flush(producer)
-        for partition in range(clicks.partitions):
-            for row in closing_rows(clicks, partition):
-                producer.produce(topic, encode(row), row[clicks.key], timestamp=row["at"])
         flush(producer)
 
     def reader(self, topic: str, starts: Iterable[int]) -> "Reader":
@@ -110,7 +115,7 @@ class Cluster:
         )
         partitions = [TopicPartition(topic, n, start or OFFSET_BEGINNING) for n, start in enumerate(starts)]
         consumer.assign(partitions)
-        return Reader(consumer, len(partitions))
+        return Reader(consumer, len(partitions), partial(self.ends, topic, len(partitions)))
 
     @staticmethod
     def _await(condition: Callable[[], bool]) -> None:
@@ -131,11 +136,15 @@ def flush(producer: Producer) -> None:
 class Reader:
     """Gathers a topic's committed records."""
 
-    def __init__(self, consumer: Consumer, partitions: int) -> None:
-        self._consumer = consumer
+    def __init__(self, consumer: Consumer, partitions: int, ends: Callable[[], list[int]]) -> None:
+        self._consumer, self._ends = consumer, ends
         self.messages: list[Message] = []
         self.last_results = [-1] * partitions
         """For each partition, the offset of the last record that is not about a closing record."""
+
+    def visible(self) -> list[int]:
+        """How far each partition can be read. Another thread may ask."""
+        return self._ends()
 
     def poll(self, timeout: float) -> int:
         """Returns how many records came."""

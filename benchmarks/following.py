@@ -20,7 +20,7 @@ _REPORTED_WITHIN: Final = 1.5
 def beside_running(rig: Rig, case: Case) -> Outcome:
     """The input has one partition, so one instance only runs, and the other only follows."""
     expected = rig.expected(case)
-    rows = [*generate(case.clicks).rows(), *closing_rows(case.clicks, 0)]
+    rows = [*generate(case.input).rows(), *closing_rows(case.input, 0)]
     with rig.fresh_app(case) as app:
         rig.cluster.create(source := f"{app}-clicks", 1)
         with (
@@ -52,6 +52,6 @@ def beside_running(rig: Rig, case: Case) -> Outcome:
             time.sleep(_REPORTED_WITHIN)
             group.wait_until("the standby to catch up", lambda: group.share(follower)[1:] == (1, 0))
             following = group.members[follower].cpu_seconds() - before[follower]
-    records = case.clicks.records
+    records = case.input.records
     figures = {"cpu_us": 1e6 * running / records, "follow_cpu_us": 1e6 * following / records, "records": records}
     return Outcome(JOBS[case.job].judge(expected, reader.messages, updates_windows=False), figures)

@@ -62,7 +62,7 @@ class Group(ExitStack):
 
     def is_settled(self) -> bool:
         """Whether the slots run, evenly spread, and each has a warm standby if there is another instance for it."""
-        shares, slots = [self.share(name) for name in self.members], self._case.clicks.partitions
+        shares, slots = [self.share(name) for name in self.members], self._case.input.partitions
         running, warm = [share.running for share in shares], sum(share.warm for share in shares)
         return sum(running) == slots and max(running) - min(running) <= 1 and warm == slots * (len(shares) > 1)
 

@@ -16,13 +16,13 @@ import msgspec
 
 from benchmarks.answers import Answer, Message, judge
 from benchmarks.backlog import every
-from benchmarks.clicks import CLOSERS, START, Row, user_name
+from benchmarks.clicks import START, Row, user_name
 from benchmarks.cluster import Reader, flush
 from benchmarks.errors import BenchmarkError
 from benchmarks.group import Group
 from benchmarks.restore import SLOWER_TO_BUILD
 from benchmarks.results import Outcome, Verdict
-from benchmarks.rig import LIVE_COMMIT_MS, Case, Rig, output_of
+from benchmarks.rig import LIVE_COMMIT_MS, Case, Rig, output_of, with_closers
 
 RATE: Final = 2000
 STRIDE: Final = 1_000_003
@@ -40,7 +40,7 @@ def prepare(rig: Rig, case: Case) -> None:
 
 def pauses(rig: Rig, case: Case) -> Outcome:
     """Takes two instances through a scale-out, a scale-in, a rolling restart and a kill."""
-    output, partitions = output_of(_app(case)), case.clicks.partitions
+    output, partitions = output_of(_app(case)), case.input.partitions
     with _pair(rig, case) as group, closing(rig.cluster.reader(output, rig.cluster.ends(output, partitions))) as reader:
 
         def scale_out() -> None:
@@ -78,7 +78,7 @@ def pauses(rig: Rig, case: Case) -> Outcome:
         reader.catch_up()
     figures = {figure: longest_silence(heard.times, *span) for figure, span in spans.items()}
     verdict = judge_counts(load.expected(), reader.messages)
-    return Outcome(verdict, figures | {"rate": RATE, "records": case.clicks.records})
+    return Outcome(verdict, figures | {"rate": RATE, "records": case.input.records})
 
 
 def longest_silence(times: Iterable[Sequence[float]], began: float, ended: float) -> float:
@@ -101,7 +101,7 @@ def judge_counts(expected: Answer, messages: Iterable[Message]) -> Verdict:
 
 def _app(case: Case) -> str:
     """The same in every run, so that the state is built only once on a broker."""
-    return f"hand-over-{case.engine}-{case.clicks.name}"
+    return f"hand-over-{case.engine}-{case.input.name}"
 
 
 def _live(case: Case) -> str:
@@ -113,8 +113,8 @@ def _pair(rig: Rig, case: Case) -> Iterator[Group]:
     """Two instances that have read all their input, and have settled."""
     app = _app(case)
     for topic in {_live(case), output_of(app)} - rig.cluster.topics():
-        rig.cluster.create(topic, case.clicks.partitions)
-    with Group(rig, case, app, [rig.topic(case.clicks), _live(case)], LIVE_COMMIT_MS) as group:
+        rig.cluster.create(topic, case.input.partitions)
+    with Group(rig, case, app, [rig.topic(case.input), _live(case)], LIVE_COMMIT_MS) as group:
         for name in "ab":
             group.start(name)
         _wait_for_input(rig, case, group, patience=SLOWER_TO_BUILD)
@@ -127,15 +127,15 @@ def _pair(rig: Rig, case: Case) -> Iterator[Group]:
 
 
 def _wait_for_input(rig: Rig, case: Case, group: Group, patience: float = 1.0) -> None:
-    partitions = case.clicks.partitions
-    total = case.clicks.records + CLOSERS * partitions + sum(rig.cluster.ends(_live(case), partitions))
-    with rig.cluster.progress(_app(case), [rig.topic(case.clicks), _live(case)], partitions) as committed:
+    partitions = case.input.partitions
+    total = with_closers(case.input) + sum(rig.cluster.ends(_live(case), partitions))
+    with rig.cluster.progress(_app(case), [rig.topic(case.input), _live(case)], partitions) as committed:
         group.wait_until("the input to be read", lambda: committed() == total, patience=patience)
 
 
 def _kill_in_a_transaction(rig: Rig, case: Case, group: Group, name: str) -> None:
     """The worst moment, since readers then wait until that transaction is ended. It is found by freezing the victim."""
-    output, partitions, victim = output_of(_app(case)), case.clicks.partitions, group.members[name]
+    output, partitions, victim = output_of(_app(case)), case.input.partitions, group.members[name]
 
     def holds_one_open() -> bool:
         time.sleep(random.uniform(0, LIVE_COMMIT_MS / 1000))
@@ -156,8 +156,8 @@ class _Load:
 
     def __init__(self, rig: Rig, case: Case) -> None:
         self.producer = rig.cluster.producer()
-        self._topic, self._users = _live(case), case.clicks.users
-        self._first = self._next = sum(rig.cluster.ends(self._topic, case.clicks.partitions))
+        self._topic, self._users = _live(case), case.input.users
+        self._first = self._next = sum(rig.cluster.ends(self._topic, case.input.partitions))
         self._began = time.monotonic()
 
     def send(self) -> None:

@@ -22,20 +22,20 @@ UNTIMED_SHARE: Final = 0.2
 
 def at_rate(rig: Rig, case: Case, *, rate: float, seconds: float) -> Outcome:
     """Warms the engine on the case's clicks, all at once, and then sends more at a steady rate."""
-    burst = case.clicks.records
-    case = replace(case, clicks=replace(case.clicks, records=burst + round(rate * seconds)))
-    columns = generate(case.clicks)
+    burst = case.input.records
+    case = replace(case, input=replace(case.input, records=burst + round(rate * seconds)))
+    columns = generate(case.input)
     messages = [(msgspec.json.encode(row), row["user"]) for row in columns.rows()]
     expected = rig.expected(case)
     with rig.fresh_app(case) as app:
         source = f"{app}-clicks"
-        rig.cluster.create(source, case.clicks.partitions)
+        rig.cluster.create(source, case.input.partitions)
         producer = rig.cluster.producer()
         for message in messages[:burst]:
             producer.produce(source, *message)
         flush(producer)
         with (
-            closing(rig.cluster.reader(output_of(app), [0] * case.clicks.partitions)) as reader,
+            closing(rig.cluster.reader(output_of(app), [0] * case.input.partitions)) as reader,
             rig.start(case, app, [source], LIVE_COMMIT_MS) as running,
         ):
             arrivals = _Arrivals(reader, running, time.monotonic() + rig.time_limit)

@@ -3,7 +3,8 @@
 import os
 import signal
 import subprocess
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -29,9 +30,14 @@ class Running:
         return self._process.returncode == 0
 
     def cpu_seconds(self) -> float:
-        # After the name in brackets, fields 12 to 15 are user and system ticks, then the same of ended children.
-        ticks = sum(int(field) for stat in self._read("stat") for field in stat.rpartition(")")[2].split()[11:15])
-        return ticks / os.sysconf("SC_CLK_TCK")
+        return sum(_seconds(stat, with_children=True) for stat in self._read("stat"))
+
+    def thread_seconds(self) -> dict[str, float]:
+        """The CPU time of the living threads, by name. Linux keeps the first 15 characters of a name."""
+        seconds: defaultdict[str, float] = defaultdict(float)
+        for stat in self._read("task/*/stat"):
+            seconds[stat.partition("(")[2].rpartition(")")[0]] += _seconds(stat, with_children=False)
+        return dict(seconds)
 
     def peak_mib(self) -> float:
         """The sum of each process's highest resident size."""
@@ -63,11 +69,23 @@ class Running:
         with suppress(ProcessLookupError):
             os.killpg(self._process.pid, number)
 
-    def _read(self, name: str) -> Iterator[str]:
+    def _read(self, pattern: str) -> Iterator[str]:
         for pid in filter(str.isdigit, os.listdir("/proc")):
             with suppress(ProcessLookupError, FileNotFoundError):
                 if os.getpgid(int(pid)) == self._process.pid:
-                    yield Path("/proc", pid, name).read_text()
+                    yield from _texts(Path("/proc", pid).glob(pattern))
+
+
+def _texts(paths: Iterable[Path]) -> Iterator[str]:
+    for path in paths:
+        with suppress(ProcessLookupError, FileNotFoundError):  # A thread that has just ended must not hide the rest.
+            yield path.read_text(errors="replace")
+
+
+def _seconds(stat: str, *, with_children: bool) -> float:
+    # After the name in brackets, fields 12 to 15 are user and system ticks, then the same of ended children.
+    fields = stat.rpartition(")")[2].split()[11 : 15 if with_children else 13]
+    return sum(map(int, fields)) / os.sysconf("SC_CLK_TCK")
 
 
 @contextmanager

@@ -1,12 +1,15 @@
-"""Markdown tables from saved measurements. No ratio is ever taken across two runs."""
+"""Markdown tables from saved measurements."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from statistics import median
 from typing import Final
 
-from benchmarks.results import Measurement, Verdict
-from benchmarks.targets import TARGETS, Figure, Target
+from benchmarks.nexmark import leads
+from benchmarks.nexmark.leads import Lead
+from benchmarks.nexmark.suite import PEER, QUERIES, SCENARIO
+from benchmarks.results import Verdict
+from benchmarks.targets import NEXMARK_LOWEST, NEXMARK_MEAN, TARGETS, Target
+from benchmarks.trial import Trial
 
 COLUMNS: Final = {
     "speed": "Records a second",
@@ -34,54 +37,22 @@ COLUMNS: Final = {
     "timed_s": "Timed, s",
     "commit_s": "Commit, s",
     "warming": "Warming",
+    "compiler_share": "Compiler, %",
+    "collector_share": "Collector, %",
+    "compiled_s": "Compiler in all, s",
 }
+SPEEDS: Final = {"speed": "Lead", "unburdened_speed": "Lead, were compiler and collector free"}
+"""The JVM's figures that thalweg's speed on Nexmark is divided by."""
 WITH_SPREAD: Final = {"speed", "cpu_us", "p99_ms", "empty_s", "kept_s", "out_s", "in_s", "roll_s", "kill_s"}
-BEST_FIRST: Final = ("exact", "lossy", "wrong", "failed")
-
-
-@dataclass(frozen=True)
-class Trial:
-    """One scenario in one run."""
-
-    scenario: str
-    measurements: list[Measurement]
-
-    @property
-    def labels(self) -> list[str]:
-        """In the order of the first round."""
-        return list(dict.fromkeys(each.label for each in self.measurements))
-
-    def by_round(self, label: str, name: str) -> dict[int, float]:
-        figures = ((each.round, each.outcome.figures) for each in self.measurements if each.label == label)
-        return {number: found[name] for number, found in figures if name in found}
-
-    def verdicts(self, label: str) -> list[Verdict]:
-        return [each.outcome.verdict for each in self.measurements if each.label == label]
-
-    def worst(self, label: str) -> Verdict:
-        return max(self.verdicts(label), key=lambda verdict: BEST_FIRST.index(verdict.kind))
-
-    def ratios(self, ours: Figure, theirs: Figure | float) -> list[float]:
-        """One for each round that has the figures, since the machine drifts less within a round than between two."""
-        above = self.by_round(*ours)
-        below = self.by_round(*theirs) if isinstance(theirs, tuple) else dict.fromkeys(above, theirs)
-        return [above[n] / below[n] for n in above if below.get(n)]
-
-
-def trials(runs: Sequence[list[Measurement]]) -> list[Trial]:
-    """Oldest first, without those whose every cell a later run has measured again."""
-    found: list[Trial] = []
-    for run in runs:
-        for scenario in dict.fromkeys(each.scenario for each in run):
-            trial = Trial(scenario, [each for each in run if each.scenario == scenario])
-            found = [old for old in found if old.scenario != scenario or not set(old.labels) <= set(trial.labels)]
-            found.append(trial)
-    return found
 
 
 def render(found: Sequence[Trial]) -> str:
     sections = [f"### {_heading(trial)}\n\n{_figures(trial)}" for trial in found]
-    if rows := [row for target in TARGETS if (row := _target_row(target, found))]:
+    rows = [row for target in TARGETS if (row := _target_row(target, found))]
+    if queries := leads.leads(found):
+        sections.append(f"### {SCENARIO}: thalweg's lead over {PEER}\n\n{_leads(queries)}")
+        rows += _lead_target_rows(queries)
+    if rows:
         sections.append("### Targets\n\n" + _table(["Scenario", "Ratio", "Measured", "Target", "Result"], rows))
     return "\n\n".join(sections)
 
@@ -93,7 +64,7 @@ def number(value: float) -> str:
 
 
 def _heading(trial: Trial) -> str:
-    rounds, scale = len({each.round for each in trial.measurements}), trial.measurements[0].scale
+    rounds, scale = len({each.round for each in trial.measurements}), trial.scale
     return f"{trial.scenario} ({rounds} round{'s' * (rounds > 1)}{'' if scale == 1 else f', scale {scale:g}'})"
 
 
@@ -133,6 +104,52 @@ def _target_row(target: Target, found: Sequence[Trial]) -> list[str] | None:
         if (theirs := trial.worst(other)).kind != "exact":
             result += f" ({other}: {theirs.kind})"
     return [target.scenario, target.title, _summary(ratios), f"{target.sense} {number(target.bound)}", result]
+
+
+def _leads(queries: Sequence[Lead]) -> str:
+    def speed(lead: Lead, engine: str) -> str:
+        kind = lead.verdict(engine).kind
+        figure = _summary(lead.figures(engine, "speed"), with_spread=False)
+        return figure if kind == "exact" else f"{figure} {kind}".strip()
+
+    rows = [
+        [
+            f"{lead.query}, {QUERIES[lead.query].title}",
+            *(speed(lead, engine) for engine in ("thalweg", PEER)),
+            *(_summary(lead.ratios(figure)) for figure in SPEEDS),
+        ]
+        for lead in queries
+    ]
+    means = [number(mean) if (mean := leads.mean(queries, figure)) else "" for figure in SPEEDS]
+    rows.append([f"Geometric mean of {len(leads.medians(queries))}", "", "", *means])
+    return _table(["Query", "thalweg, a second", f"{PEER}, a second", *SPEEDS.values()], rows)
+
+
+def _lead_target_rows(queries: Sequence[Lead]) -> list[list[str]]:
+    """A target is met only on the whole suite. A query that Flink did not answer has no ratio, and is named."""
+    ratios = leads.medians(queries)
+    ours, theirs = (
+        ", ".join(f"{lead.query} {kind}" for lead in queries if (kind := lead.verdict(engine).kind) != "exact")
+        for engine in ("thalweg", PEER)
+    )
+    accounted = sum(lead.query in ratios or not lead.verdict(PEER).is_answered for lead in queries)
+
+    def row(title: str, ratio: float | None, bound: float) -> list[str]:
+        if ours:
+            result = f"missed: {ours}"
+        elif ratio is None:
+            result = "not measured"
+        elif accounted < len(QUERIES):
+            result = f"only {len(ratios)} of {len(QUERIES)} queries measured"
+        else:
+            result = ("met" if ratio >= bound else "missed") + f" ({PEER}: {theirs})" * bool(theirs)
+        return [SCENARIO, title, number(ratio) if ratio else "", f"at least {number(bound)}", result]
+
+    lowest = min(ratios, key=lambda query: ratios[query], default="")
+    return [
+        row(f"speed over {PEER}, geometric mean", leads.mean(queries), NEXMARK_MEAN),
+        row(f"speed over {PEER}, lowest{lowest and f' ({lowest})'}", ratios.get(lowest), NEXMARK_LOWEST),
+    ]
 
 
 def _summary(values: Iterable[float], with_spread: bool = True) -> str:

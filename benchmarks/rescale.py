@@ -27,7 +27,7 @@ def prepare(rig: Rig, case: Case) -> None:
 
 def measure(rig: Rig, case: Case) -> Outcome:
     prepare(rig, case)
-    app, slots = restore.app_of(case), case.clicks.partitions
+    app, slots = restore.app_of(case), case.input.partitions
     _rescale(rig, case, slots)  # Back, after an earlier round.
     rig.wipe_disk(app)
     restored, verdict = restore.probe(rig, case, gently=True)
@@ -36,7 +36,7 @@ def measure(rig: Rig, case: Case) -> Outcome:
     rig.wipe_disk(app)
     rescaled, peak = _rescale(rig, case, 2 * slots)
     figures = {"rescale_s": rescaled, "restore_s": restored, "peak_mib": peak, "budget_mib": BUDGET_MIB}
-    return Outcome(restore.probe(rig, case, gently=True)[1], figures | {"records": case.clicks.records})
+    return Outcome(restore.probe(rig, case, gently=True)[1], figures | {"records": case.input.records})
 
 
 def _rescale(rig: Rig, case: Case, slots: int) -> tuple[float, float]:

@@ -12,11 +12,11 @@ from typing import Final
 import msgspec
 
 from benchmarks.answers import judge
-from benchmarks.clicks import CLOSERS, START, Row, user_name
+from benchmarks.clicks import START, Row, user_name
 from benchmarks.cluster import flush
 from benchmarks.errors import BenchmarkError
 from benchmarks.results import Outcome, Verdict
-from benchmarks.rig import LIVE_COMMIT_MS, Case, Rig, output_of
+from benchmarks.rig import LIVE_COMMIT_MS, Case, Rig, output_of, with_closers
 
 PROBED: Final = 200
 FEW_KEYS: Final = 10_000
@@ -41,16 +41,16 @@ def restore(rig: Rig, case: Case, *, then_kill: bool) -> Outcome:
             return Outcome(verdict)
     startup = seconds.pop("startup_s")
     net = {figure: max(taken - startup, 0.0) for figure, taken in seconds.items()}
-    return Outcome(verdict, net | {"startup_s": startup, "records": case.clicks.records})
+    return Outcome(verdict, net | {"startup_s": startup, "records": case.input.records})
 
 
 def _with_few_keys(case: Case) -> Case:
-    return replace(case, clicks=replace(case.clicks, records=FEW_KEYS, users=FEW_KEYS))
+    return replace(case, input=replace(case.input, records=FEW_KEYS, users=FEW_KEYS))
 
 
 def app_of(case: Case) -> str:
     """The same in every run, so that a broker that is kept needs the state built only once."""
-    return f"{case.job}-{case.engine}-{case.clicks.name}"
+    return f"{case.job}-{case.engine}-{case.input.name}"
 
 
 def _probes(case: Case) -> str:
@@ -58,15 +58,15 @@ def _probes(case: Case) -> str:
 
 
 def inputs_of(rig: Rig, case: Case) -> list[str]:
-    return [rig.topic(case.clicks), _probes(case)]
+    return [rig.topic(case.input), _probes(case)]
 
 
 def build(rig: Rig, case: Case) -> None:
-    app, source = app_of(case), rig.topic(case.clicks)
-    total = case.clicks.records + CLOSERS * case.clicks.partitions
+    app, source = app_of(case), rig.topic(case.input)
+    total = with_closers(case.input)
     for topic in {_probes(case), output_of(app)} - rig.cluster.topics():
-        rig.cluster.create(topic, case.clicks.partitions)
-    with rig.cluster.progress(app, [source], case.clicks.partitions) as committed:
+        rig.cluster.create(topic, case.input.partitions)
+    with rig.cluster.progress(app, [source], case.input.partitions) as committed:
         if committed() == total:
             return
         deadline = time.monotonic() + SLOWER_TO_BUILD * rig.time_limit
@@ -80,11 +80,11 @@ def build(rig: Rig, case: Case) -> None:
 
 def _send_probe(rig: Rig, case: Case) -> list[str]:
     """Returns the users, none of whom an earlier probe has had."""
-    earlier = sum(rig.cluster.ends(_probes(case), case.clicks.partitions)) // PROBED
-    stride = case.clicks.users // PROBED
+    earlier = sum(rig.cluster.ends(_probes(case), case.input.partitions)) // PROBED
+    stride = case.input.users // PROBED
     if earlier >= stride:
         raise BenchmarkError("every key has been probed; start a new broker")
-    users = [user_name(case.clicks.users - 1 - earlier - stride * number) for number in range(PROBED)]
+    users = [user_name(case.input.users - 1 - earlier - stride * number) for number in range(PROBED)]
     producer = rig.cluster.producer()
     for user in users:
         click = Row(id=0, user=user, product="", page="", cents=0, at=START)
@@ -100,7 +100,7 @@ def probe(rig: Rig, case: Case, *, gently: bool = False) -> tuple[float, Verdict
     users = _send_probe(rig, case)
     unanswered = {user.encode() for user in users}
     with (
-        closing(rig.cluster.reader(output_of(app), rig.cluster.ends(output_of(app), case.clicks.partitions))) as reader,
+        closing(rig.cluster.reader(output_of(app), rig.cluster.ends(output_of(app), case.input.partitions))) as reader,
         rig.start(case, app, inputs, LIVE_COMMIT_MS) as running,
     ):
         start = time.monotonic()

@@ -9,10 +9,14 @@ import msgspec
 
 @dataclass(frozen=True)
 class Verdict:
-    """ "lossy" results are all there or too low; "failed" means that the engine gave no answer to judge."""
+    """ "lossy" results are all there or too low; after "out of time" or "failed" there is no answer to judge."""
 
-    kind: Literal["exact", "lossy", "wrong", "failed"]
+    kind: Literal["exact", "lossy", "wrong", "out of time", "failed"]
     detail: str = ""
+
+    @property
+    def is_answered(self) -> bool:
+        return self.kind not in ("out of time", "failed")
 
     def __str__(self) -> str:
         return f"{self.kind}: {self.detail}" if self.detail else self.kind

@@ -6,35 +6,47 @@ import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
-from typing import Final
+from typing import Any, Final, Generic, Protocol, cast
 
 import msgspec
 from confluent_kafka.schema_registry import Schema, SchemaRegistryClient
+from typing_extensions import TypeVar
 
 from benchmarks import schemas
 from benchmarks.answers import JOBS, Answer
-from benchmarks.clicks import CLOSERS, Clicks, Row
-from benchmarks.cluster import Cluster
+from benchmarks.clicks import CLOSERS, Clicks, Row, closing_rows, generate
+from benchmarks.cluster import Cluster, Record
 from benchmarks.engines import ENGINES, ROOT
 from benchmarks.process import Running, pinned
 
 LIVE_COMMIT_MS: Final = 100
 
 
+class Input(Protocol):
+    """Describes a backlog. Each partition also ends with `CLOSERS` closing records."""
+
+    @property
+    def records(self) -> int: ...
+
+    @property
+    def partitions(self) -> int: ...
+
+
+InputT = TypeVar("InputT", bound=Input, default=Clicks, covariant=True)
+T = TypeVar("T")
+
+
 @dataclass(frozen=True)
-class Case:
+class Case(Generic[InputT]):
     """One engine on one job."""
 
     engine: str
     job: str
-    clicks: Clicks
+    input: InputT
     flags: tuple[str, ...] = ()
     """For `thalweg run`."""
-
-    @property
-    def inputs(self) -> list[Clicks]:
-        return [self.clicks, self.clicks.orders()] if self.job == "join" else [self.clicks]
 
 
 @dataclass
@@ -53,7 +65,7 @@ class Rig:
     """Changes an engine's command."""
     speeds: dict[tuple[str, str], float] = field(default_factory=dict)
     """The last speed measured for each engine and job."""
-    _answers: dict[tuple[str, Clicks], Answer] = field(default_factory=dict)
+    _answers: dict[tuple[str, Input], Any] = field(default_factory=dict)
 
     def topic(self, clicks: Clicks) -> str:
         """A topic that holds that input."""
@@ -63,27 +75,42 @@ class Rig:
             registry = SchemaRegistryClient({"url": self.registry_url})
             schema_id = registry.register_schema(f"{topic}-value", Schema(schemas.CLICK, "AVRO"))
             topic, encode = f"{topic}-schema-{schema_id}", schemas.encoder(schemas.CLICK, schema_id)
-        self.cluster.load(topic, clicks, encode)
+        self.cluster.load(topic, clicks.partitions, with_closers(clicks), _records(clicks, encode))
         return topic
 
+    def topics(self, case: Case) -> dict[str, Clicks]:
+        """The topics that hold that job's inputs."""
+        inputs = [case.input, case.input.orders()] if case.job == "join" else [case.input]
+        return {self.topic(clicks): clicks for clicks in inputs}
+
     def expected(self, case: Case) -> Answer:
-        if (case.job, case.clicks) not in self._answers:
-            self._answers[case.job, case.clicks] = JOBS[case.job].expected(case.clicks)
-        return self._answers[case.job, case.clicks]
+        return self.answer(case, JOBS[case.job].expected)
+
+    def answer(self, case: Case[InputT], compute: Callable[[InputT], T]) -> T:
+        """Computed once for all engines and rounds."""
+        if (case.job, case.input) not in self._answers:
+            self._answers[case.job, case.input] = compute(case.input)
+        return cast(T, self._answers[case.job, case.input])
 
     def forget_answers(self) -> None:
         self._answers.clear()
 
     @contextmanager
-    def fresh_app(self, case: Case) -> Iterator[str]:
-        """The name of an app with an empty output topic. Its topics and its disk are deleted afterwards."""
+    def fresh_app(self, case: Case[Input]) -> Iterator[str]:
+        """The name of an app with an empty output topic and folder. Its topics and files are deleted afterwards."""
         app = f"{case.job}-{case.engine}-{secrets.token_hex(4)}"
-        self.cluster.create(output_of(app), case.clicks.partitions)
+        self.cluster.create(output_of(app), case.input.partitions)
+        self.files_of(app).mkdir()
         try:
             yield app
         finally:
             self.wipe_disk(app)
+            shutil.rmtree(self.files_of(app), ignore_errors=True)
             self.cluster.delete(app)
+
+    def files_of(self, app: str) -> Path:
+        """The folder for a job whose results are files."""
+        return self.scratch / f"{app}-files"
 
     def wipe_disk(self, app: str) -> None:
         shutil.rmtree(self.scratch / app, ignore_errors=True)
@@ -91,7 +118,7 @@ class Rig:
     @contextmanager
     def start(
         self,
-        case: Case,
+        case: Case[Input],
         app: str,
         inputs: Sequence[str],
         commit_ms: int,
@@ -110,11 +137,12 @@ class Rig:
             "INPUT": inputs[0],
             "SECOND_INPUT": inputs[-1],
             "OUTPUT": output_of(app),
+            "FILES": self.files_of(app),
             "DATABASE": database,
             "STATE_DIR": state,
             "COMMIT_MS": commit_ms,
-            "RECORDS": case.clicks.records,
-            "PARTITIONS": case.clicks.partitions,
+            "RECORDS": case.input.records,
+            "PARTITIONS": case.input.partitions,
             "CLOSERS": CLOSERS,
             "REGISTRY": self.registry_url,
             "OUTPUT_SCHEMA": schemas.PRICED,
@@ -141,3 +169,14 @@ class Rig:
 
 def output_of(app: str) -> str:
     return f"{app}-results"
+
+
+def with_closers(backlog: Input) -> int:
+    """How many records its topic holds."""
+    return backlog.records + CLOSERS * backlog.partitions
+
+
+def _records(clicks: Clicks, encode: Callable[[Row], bytes]) -> Iterator[Record]:
+    closers = (closing_rows(clicks, partition) for partition in range(clicks.partitions))
+    for row in chain(generate(clicks).rows(clicks.padding), *closers):
+        yield Record(row[clicks.key], encode(row), row["at"])

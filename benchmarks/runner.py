@@ -7,12 +7,14 @@ import tempfile
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from itertools import groupby
 from pathlib import Path
 from typing import Final
 
 from benchmarks import results
 from benchmarks.cluster import Cluster
 from benchmarks.engines import CACHE, ENGINES
+from benchmarks.errors import OutOfTimeError
 from benchmarks.report import number
 from benchmarks.results import Measurement, Outcome, Verdict
 from benchmarks.rig import Rig
@@ -72,20 +74,23 @@ def prepare(rig: Rig, chosen: Mapping[str, list[Cell]]) -> bool:
 
 
 def run(rig: Rig, chosen: Mapping[str, list[Cell]], *, rounds: int, scale: float, into: Path) -> None:
-    """A scenario's cells take turns, and each round starts with another, so that drift favours none."""
+    """The cells of a heat take turns, and each round starts with another, so that drift favours none."""
     for scenario, cells in chosen.items():
-        for turn in range(rounds):
-            first = turn % len(cells)
-            for cell in cells[first:] + cells[:first]:
-                outcome = measure(rig, cell, f"{scenario}, {cell.label}, round {turn + 1}")
-                results.append(into, Measurement(scenario, cell.label, turn + 1, scale, outcome))
-        rig.forget_answers()
+        for heat in [list(heat) for _, heat in groupby(cells, lambda cell: cell.heat)]:
+            for turn in range(rounds):
+                first = turn % len(heat)
+                for cell in heat[first:] + heat[:first]:
+                    outcome = measure(rig, cell, f"{scenario}, {cell.label}, round {turn + 1}")
+                    results.append(into, Measurement(scenario, cell.label, turn + 1, scale, outcome))
+            rig.forget_answers()
 
 
 def measure(rig: Rig, cell: Cell, title: str) -> Outcome:
     start = time.monotonic()
     try:
         outcome = cell.measure(rig, cell.case)
+    except OutOfTimeError as error:
+        outcome = Outcome(Verdict("out of time", str(error)))
     except Exception as error:  # whatever it is, the other cells still run
         outcome = Outcome(Verdict("failed", f"{type(error).__name__}: {error}"))
     gc.collect()

@@ -25,7 +25,7 @@ def drain_serving(rig: Rig, case: Case, *, scanned: bool) -> Outcome:
             page = json.load(response)
             cursor, rows = page["cursor"] or "", rows + len(page["items"])
 
-    rig.topic(case.clicks)
+    rig.topic(case.input)
     rig.expected(case)
     with backlog.every(0.01, fetch_page if scanned else lambda: None):
         outcome = backlog.drain(rig, replace(case, flags=(*case.flags, "--http", address)))

@@ -7,10 +7,12 @@ on one core its compiler takes most of the first 20.
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Final, Literal
+from typing import Any, Final, Literal
 
 from benchmarks import backlog, delivery, following, hand_over, latency, rescale, restore, scan
 from benchmarks.clicks import Clicks
+from benchmarks.nexmark import measuring, suite
+from benchmarks.nexmark.events import Events
 from benchmarks.results import Outcome
 from benchmarks.rig import Case, Rig
 
@@ -39,10 +41,12 @@ class Cell:
     """One row of a scenario's table."""
 
     label: str
-    case: Case
-    measure: Callable[[Rig, Case], Outcome] = backlog.drain
-    prepare: Callable[[Rig, Case], object] = lambda rig, case: [rig.topic(clicks) for clicks in case.inputs]
+    case: Case[Any]
+    measure: Callable[[Rig, Case[Any]], Outcome] = backlog.drain
+    prepare: Callable[[Rig, Case[Any]], object] = Rig.topics
     """Does beforehand what needs no quiet machine."""
+    heat: str = ""
+    """Divides a scenario. The cells of one heat run all their rounds before those of the next."""
 
 
 def scenarios(scale: float) -> dict[str, list[Cell]]:
@@ -63,6 +67,7 @@ def scenarios(scale: float) -> dict[str, list[Cell]]:
     ]
     return {
         **jobs,
+        suite.SCENARIO: _nexmark(size),
         **_latencies([case("filter"), case("filter", "kafka-streams")], size(1000), seconds=max(10 * scale, 1)),
         "restore": _restores(size(5000)),
         "rescale": _rescales(size(5000)),
@@ -81,9 +86,19 @@ def scenarios(scale: float) -> dict[str, list[Cell]]:
     }
 
 
+def _nexmark(size: Callable[[float], int]) -> list[Cell]:
+    """Both engines get the same events, since the state of many queries grows with their number."""
+
+    def cell(engine: str, query: str) -> Cell:
+        case = Case(engine, query, Events(size(suite.QUERIES[query].thousands)))
+        return Cell(suite.label(engine, query), case, measuring.drain, measuring.load, heat=query)
+
+    return [cell(engine, query) for query in suite.QUERIES for engine in ("thalweg", suite.PEER)]
+
+
 def _latencies(peaks: list[Case], burst: int, seconds: float) -> dict[str, list[Cell]]:
     def cells(measure: Callable[[Rig, Case], Outcome]) -> list[Cell]:
-        return [Cell(peak.engine, replace(peak, clicks=Clicks(burst)), measure, _no_op) for peak in peaks]
+        return [Cell(peak.engine, replace(peak, input=Clicks(burst)), measure, _no_op) for peak in peaks]
 
     return {
         "latency": cells(partial(latency.at_rate, rate=2000, seconds=seconds)),

@@ -39,6 +39,11 @@ def _pauses(event: str, figure: str, seconds: float) -> Iterator[Target]:
     yield _lower("hand-over", f"{event}, 5M over 500k", figure, "thalweg, 5M", "thalweg, 500k", 1.5)
 
 
+NEXMARK_MEAN: Final = 4
+"""The least geometric mean of thalweg's speed over that of Flink SQL."""
+NEXMARK_LOWEST: Final = 1.8
+"""The least such ratio on any one query."""
+
 TARGETS: Final = (
     _faster("rekey", "kafka-streams", 2),
     _faster("rekey", "flink-heap", 1),

@@ -1,9 +1,23 @@
 """A run as seen from outside, and the figures that follow from it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from statistics import fmean
+from typing import NamedTuple
+
+
+class Upkeep(NamedTuple):
+    """The CPU seconds that a JVM has spent on itself."""
+
+    compiler: float
+    collector: float
+
+    @classmethod
+    def of(cls, threads: Mapping[str, float]) -> "Upkeep":
+        """From HotSpot's threads, by name. The serial collector runs on the VM thread, which does little else."""
+        compilers = (seconds for name, seconds in threads.items() if name.startswith(("C1 Compiler", "C2 Compiler")))
+        return cls(sum(compilers), threads.get("VM Thread", 0.0))
 
 
 @dataclass(frozen=True)
@@ -14,6 +28,8 @@ class Sample:
     visible: Sequence[int]
     """For each output partition, how far a reader of committed records can see."""
     cpu: float
+    upkeep: Upkeep | None = None
+    """Only of a JVM."""
 
 
 def until_last_result(samples: Sequence[Sample], last_results: Sequence[int], *, exact: bool) -> list[Sample]:
@@ -61,4 +77,12 @@ def _warming(commits: Sequence[Sample]) -> dict[str, float]:
 
 def _span(start: Sample, end: Sample) -> dict[str, float]:
     records, seconds = end.read - start.read, end.at - start.at
-    return {"speed": records / seconds, "cpu_us": 1e6 * (end.cpu - start.cpu) / records, "timed_s": seconds}
+    cpu = end.cpu - start.cpu
+    found = {"speed": records / seconds, "cpu_us": 1e6 * cpu / records, "timed_s": seconds}
+    if start.upkeep and end.upkeep and cpu:
+        compiler, collector = ((now - before) / cpu for before, now in zip(start.upkeep, end.upkeep, strict=True))
+        found |= {"compiler_share": 100 * compiler, "collector_share": 100 * collector}
+        found["compiled_s"] = end.upkeep.compiler
+        if (job := 1 - compiler - collector) > 0:
+            found["unburdened_speed"] = found["speed"] / job
+    return found

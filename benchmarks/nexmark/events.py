@@ -4,6 +4,7 @@ Every setting is that generator's default. A shorter input is a prefix of a long
 """
 
 import hashlib
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -193,7 +194,7 @@ class _Draw:
 
     def _price(self) -> int:
         """In cents, from a dollar to a million, and as likely in one power of ten as in another."""
-        return round(100 * 10.0 ** (6 * self._random.random()))
+        return round(100 * math.pow(10, 6 * self._random.random()))
 
     def _cold_channel(self, number: int) -> tuple[str, str]:
         """Nine in ten have an id in their URL: the size of the signed integer that has their 32 bits reversed."""

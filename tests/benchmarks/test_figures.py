@@ -1,15 +1,20 @@
 """From samples to figures, and from figures to verdicts on the targets."""
 
+import os
+import sys
+import time
 from xml.etree import ElementTree
 
 import pytest
 
 from benchmarks import chart, report, runner, timeline
 from benchmarks.hand_over import judge_counts, longest_silence
+from benchmarks.process import pinned
 from benchmarks.results import Measurement, Outcome, Verdict
 from benchmarks.scenarios import Cell, scenarios
 from benchmarks.targets import TARGETS
-from benchmarks.timeline import Sample
+from benchmarks.timeline import Sample, Upkeep
+from benchmarks.trial import trials
 
 # Ten seconds to start, a slow first half, and a last result that comes a second after the last input is committed.
 RUN = [
@@ -43,6 +48,41 @@ def test_a_jvm_that_is_still_getting_faster_shows_as_warming():
     assert timeline.figures(run, skip=0, warms_up=True)["warming"] == 3
 
 
+def test_a_jvms_upkeep_is_its_share_of_the_cpu_in_the_timed_span():
+    def sample(at, read, c1, c2, collector):
+        threads = {"C1 CompilerThre": c1, "C2 CompilerThre": c2, "VM Thread": collector, "Source: events": at / 2}
+        return Sample(at, read, [0], at, Upkeep.of(threads))
+
+    run = [sample(0, 0, 0, 0, 0), sample(20, 100, 4, 8, 1), sample(30, 600, 5, 12, 2), sample(38, 1200, 5, 15, 3)]
+    figures = timeline.figures(run, skip=100, warms_up=True)
+    names = "speed", "compiler_share", "collector_share", "compiled_s", "unburdened_speed"
+    assert [figures[name] for name in names] == [75, 37.5, 12.5, 20, 150]
+
+
+BUSY_THREAD = """
+import pathlib, threading, time
+def spin():
+    pathlib.Path("/proc/thread-self/comm").write_text("C2 (busy) one")
+    while time.thread_time() < 0.3:
+        pass
+    pathlib.Path("done").touch()
+    threading.Event().wait()
+threading.Thread(target=spin).start()
+"""
+
+
+def test_cpu_is_told_apart_by_thread(tmp_path):
+    core = min(os.sched_getaffinity(0))
+    command = [sys.executable, "-c", BUSY_THREAD]
+    with pinned(command, {"PATH": os.environ["PATH"]}, core=core, cwd=tmp_path, log=tmp_path / "log") as running:
+        while not (tmp_path / "done").exists():
+            running.check()
+            time.sleep(0.02)
+        threads, whole = running.thread_seconds(), running.cpu_seconds()
+    assert threads["C2 (busy) one"] == pytest.approx(0.3, abs=0.05)
+    assert sum(threads.values()) == pytest.approx(whole, abs=0.05)
+
+
 def test_a_run_of_one_commit_has_no_speed():
     assert timeline.figures([RUN[0], RUN[-1]], skip=0, warms_up=True) == {}
 
@@ -53,7 +93,7 @@ def measured(label, *speeds, kind="exact"):
 
 
 def targets(*runs):
-    rows = report.render(report.trials(runs)).partition("### Targets")[2].splitlines()[4:]
+    rows = report.render(trials(runs)).partition("### Targets")[2].splitlines()[4:]
     return [[cell.strip() for cell in row.split("|")[3:-1]] for row in rows]
 
 
@@ -105,9 +145,7 @@ def test_a_count_may_be_skipped_but_not_lost_or_repeated(counts, kind):
 
 
 def test_the_chart_is_to_scale_and_marks_a_lossy_answer():
-    svg = ElementTree.fromstring(
-        chart.draw(report.trials([measured("thalweg", 400) + measured("<q>", 100, kind="lossy")]))
-    )
+    svg = ElementTree.fromstring(chart.draw(trials([measured("thalweg", 400) + measured("<q>", 100, kind="lossy")])))
     ours, theirs = (float(bar.get("width")) for bar in svg.findall("{*}rect")[1:])
     assert ours == 4 * theirs
     assert {"<q>", "100 (lossy)"} <= {text.text for text in svg.findall("{*}text")}
