@@ -1,0 +1,17 @@
+"""Times as text, in UTC. Formatting is slow and events come in order, so the last few answers are kept."""
+
+from datetime import UTC, datetime
+from functools import lru_cache
+
+from benchmarks.clicks import MINUTE, SECOND
+
+
+def day_of(at: int) -> str:
+    return day_and_minute(at // MINUTE)[0]
+
+
+@lru_cache
+def day_and_minute(minutes: int) -> tuple[str, str]:
+    """As in ("2024-01-01", "23:59"), for a number of minutes since the epoch."""
+    moment = datetime.fromtimestamp(minutes * MINUTE // SECOND, UTC)
+    return f"{moment:%Y-%m-%d}", f"{moment:%H:%M}"
