@@ -13,6 +13,7 @@ from benchmarks.answers import judge
 from benchmarks.nexmark import batch
 from benchmarks.nexmark.batch import SIDE_INPUT as SIDE_INPUT
 from benchmarks.nexmark.events import Event
+from benchmarks.nexmark.folder import finished_files
 from benchmarks.results import Verdict
 
 Answer: TypeAlias = Counter[Hashable]
@@ -53,12 +54,10 @@ class Query:
 
 def filed(folder: Path) -> Iterator[Message]:
     """The lines of q10's finished files, each with the fields that its folders name, as in `dt=2024-01-01`."""
-    for path in sorted(folder.rglob("*")):
-        parts = path.relative_to(folder).parts
-        if not any(part.startswith((".", "_")) for part in parts) and path.is_file():
-            named = dict(unquote(part).partition("=")[::2] for part in parts[:-1])
-            opening = msgspec.json.encode(named).removesuffix(b"}") + b","
-            yield from ((None, opening + line.removeprefix(b"{")) for line in path.read_bytes().splitlines())
+    for path in finished_files(folder):
+        named = dict(unquote(part).partition("=")[::2] for part in path.parent.relative_to(folder).parts)
+        opening = msgspec.json.encode(named).removesuffix(b"}") + b","
+        yield from ((None, opening + line.removeprefix(b"{")) for line in path.read_bytes().splitlines())
 
 
 def _by_rank(what: str) -> tuple[str, ...]:
