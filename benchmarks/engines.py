@@ -30,6 +30,14 @@ FLINK_JARS: Final = (
     "org.apache.flink:flink-statebackend-rocksdb:2.2.0",
     "org.apache.flink:flink-streaming-java:2.2.0",
 )
+FLINK_SQL_JARS: Final = (
+    *FLINK_JARS,
+    "org.apache.flink:flink-connector-files:2.2.0",
+    "org.apache.flink:flink-json:2.2.0",
+    "org.apache.flink:flink-table-api-java-bridge:2.2.0",
+    "org.apache.flink:flink-table-planner-loader:2.2.0",
+    "org.apache.flink:flink-table-runtime:2.2.0",
+)
 JAVA: Final = ("java", "-Xmx1g", "-XX:+UseSerialGC", "-Dorg.slf4j.simpleLogger.defaultLogLevel=error")
 
 
@@ -45,12 +53,13 @@ class Engine:
     """For how many seconds of silence an incomplete answer is waited for. Never part of a figure."""
 
 
-def _installed(source: Path, also: Sequence[str], install: Callable[[Path], None]) -> Path:
+def _installed(sources: Sequence[Path], also: Sequence[str], install: Callable[[Path], None]) -> Path:
     """A directory in the cache, made again whenever what it is made from changes."""
-    digest = hashlib.sha256(source.read_bytes() + repr(also).encode()).hexdigest()[:10]
-    directory = CACHE / "peers" / f"{source.parent.name}-{digest}"
+    peer = sources[0].parent.name
+    digest = hashlib.sha256(b"".join(map(Path.read_bytes, sources)) + repr(also).encode()).hexdigest()[:10]
+    directory = CACHE / "peers" / f"{peer}-{digest}"
     if not (directory / "installed").exists():
-        print(f"Installing {source.parent.name}", file=sys.stderr)
+        print(f"Installing {peer}", file=sys.stderr)
         shutil.rmtree(directory, ignore_errors=True)
         install(directory)
         (directory / "installed").touch()
@@ -63,13 +72,18 @@ def _call(*command: str | Path) -> None:
         raise BenchmarkError(f"{command[0]} failed: {done.stdout}{done.stderr}")
 
 
-def _java(peer: str, coordinates: Sequence[str], *arguments: str) -> list[str]:
-    source = PEERS / peer / "Peer.java"
+def _java(peer: str, coordinates: Sequence[str], *arguments: str, shared: Sequence[Path] = ()) -> list[str]:
+    sources = [*sorted((PEERS / peer).glob("*.java")), *shared]
     jars = f"{fetch_jars([*COMMON_JARS, *coordinates])}/*"
     classes = _installed(
-        source, coordinates, lambda into: _call("javac", "-proc:none", "-cp", jars, "-d", into, source)
+        sources, coordinates, lambda into: _call("javac", "-proc:none", "-cp", jars, "-d", into, *sources)
     )
     return [*JAVA, "-cp", f"{classes}:{jars}", "Peer", *arguments]
+
+
+def _flink_sql() -> list[str]:
+    queries = PEERS / "flink_sql" / "queries"
+    return _java("flink_sql", FLINK_SQL_JARS, str(queries), shared=[PEERS / "flink" / "Setup.java"])
 
 
 def _python(peer: str, *arguments: str) -> list[str]:
@@ -79,7 +93,7 @@ def _python(peer: str, *arguments: str) -> list[str]:
         _call(sys.executable, "-m", "venv", into)
         _call(into / "bin" / "pip", "install", "--disable-pip-version-check", "--requirement", requirements)
 
-    environment = _installed(requirements, [sys.version], install)
+    environment = _installed([requirements], [sys.version], install)
     return [str(environment / "bin" / "python"), str(PEERS / peer / "peer.py"), *arguments]
 
 
@@ -88,6 +102,7 @@ ENGINES: Final = {
     "kafka-streams": Engine(lambda: _java("kafka_streams", KAFKA_STREAMS_JARS), warms_up=True, updates_windows=True),
     "flink-heap": Engine(lambda: _java("flink", FLINK_JARS, "hashmap"), warms_up=True, patience=20),
     "flink-rocksdb": Engine(lambda: _java("flink", FLINK_JARS, "rocksdb"), warms_up=True, patience=20),
+    "flink-sql": Engine(_flink_sql, warms_up=True, patience=20),
     "quix": Engine(lambda: _python("quix")),
     "faust": Engine(lambda: _python("faust", "worker", "--without-web", "--loglevel", "warn"), updates_windows=True),
     "consume": Engine(lambda: [sys.executable, "-m", "benchmarks.consume"], patience=20),

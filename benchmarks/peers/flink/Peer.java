@@ -3,12 +3,9 @@ import com.fasterxml.jackson.databind.ObjectReader;
 import java.io.IOException;
 import java.nio.charset.StandardCharsets;
 import java.time.Duration;
-import java.util.HashMap;
-import java.util.Map;
 import org.apache.flink.api.common.eventtime.WatermarkStrategy;
 import org.apache.flink.api.common.functions.AggregateFunction;
 import org.apache.flink.api.common.serialization.AbstractDeserializationSchema;
-import org.apache.flink.configuration.Configuration;
 import org.apache.flink.connector.base.DeliveryGuarantee;
 import org.apache.flink.connector.kafka.sink.KafkaRecordSerializationSchema;
 import org.apache.flink.connector.kafka.sink.KafkaSink;
@@ -44,26 +41,25 @@ public class Peer {
 
     public static void main(String[] arguments) throws Exception {
         KafkaSource<Click> source = KafkaSource.<Click>builder()
-                .setBootstrapServers(setting("BROKERS"))
-                .setTopics(setting("INPUT"))
-                .setGroupId(setting("APP"))
+                .setBootstrapServers(Setup.setting("BROKERS"))
+                .setTopics(Setup.setting("INPUT"))
+                .setGroupId(Setup.setting("APP"))
                 .setStartingOffsets(OffsetsInitializer.earliest())
                 .setValueOnlyDeserializer(new Decode())
-                .setProperty("max.poll.records", "2000")
-                .setProperty("enable.metrics.push", "false")
+                .setProperties(Setup.properties(Setup.CONSUMER))
                 .build();
         KafkaSink<Result> sink = KafkaSink.<Result>builder()
-                .setBootstrapServers(setting("BROKERS"))
+                .setBootstrapServers(Setup.setting("BROKERS"))
                 .setRecordSerializer(new Encode())
                 .setDeliveryGuarantee(DeliveryGuarantee.EXACTLY_ONCE)
-                .setTransactionalIdPrefix(setting("APP"))
-                .setProperty("transaction.timeout.ms", "60000")
-                .setProperty("enable.metrics.push", "false")
+                .setTransactionalIdPrefix(Setup.setting("APP"))
+                .setKafkaProducerConfig(Setup.properties(Setup.PRODUCER))
                 .build();
         WatermarkStrategy<Click> watermarks = WatermarkStrategy.<Click>forBoundedOutOfOrderness(Duration.ofSeconds(10))
                 .withTimestampAssigner((click, previous) -> click.at);
 
-        StreamExecutionEnvironment flink = StreamExecutionEnvironment.createLocalEnvironment(1, configuration(arguments[0]));
+        StreamExecutionEnvironment flink =
+                StreamExecutionEnvironment.createLocalEnvironment(1, Setup.configuration(arguments[0]));
         flink.fromSource(source, watermarks, "clicks")
                 .map(click -> click.product) // Only the new key is shuffled, since a count needs no more.
                 .keyBy(product -> product)
@@ -71,26 +67,6 @@ public class Peer {
                 .aggregate(new Count(), new WithBounds())
                 .sinkTo(sink);
         flink.execute();
-    }
-
-    static Configuration configuration(String backend) {
-        Map<String, String> options = new HashMap<>();
-        options.put("state.backend.type", backend);
-        options.put("execution.checkpointing.mode", "EXACTLY_ONCE");
-        options.put("execution.checkpointing.interval", setting("COMMIT_MS") + " ms");
-        options.put("execution.checkpointing.dir", "file://" + setting("STATE_DIR"));
-        options.put("execution.checkpointing.incremental", "true");
-        options.put("pipeline.object-reuse", "true");
-        options.put("taskmanager.memory.managed.size", "256m");
-        options.put("restart-strategy.type", "none");
-        for (String host : new String[] {
-            "rest.address", "rest.bind-address", "jobmanager.rpc.address", "jobmanager.bind-host",
-            "taskmanager.host", "taskmanager.bind-host"
-        }) {
-            options.put(host, "127.0.0.1");
-        }
-        options.put("rest.bind-port", "0");
-        return Configuration.fromMap(options);
     }
 
     static class Decode extends AbstractDeserializationSchema<Click> {
@@ -120,7 +96,7 @@ public class Peer {
     }
 
     static class Encode implements KafkaRecordSerializationSchema<Result> {
-        final String topic = setting("OUTPUT");
+        final String topic = Setup.setting("OUTPUT");
 
         @Override
         public ProducerRecord<byte[], byte[]> serialize(Result result, KafkaSinkContext context, Long timestamp) {
@@ -128,9 +104,5 @@ public class Peer {
             return new ProducerRecord<>(
                     topic, result.product.getBytes(StandardCharsets.UTF_8), json.getBytes(StandardCharsets.UTF_8));
         }
-    }
-
-    static String setting(String name) {
-        return System.getenv("BENCH_" + name);
     }
 }

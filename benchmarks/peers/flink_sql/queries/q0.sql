@@ -1,0 +1,2 @@
+-- Every bid, passed through.
+SELECT auction, bidder, price, `dateTime`, extra FROM bids

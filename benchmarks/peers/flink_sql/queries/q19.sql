@@ -1,0 +1,7 @@
+-- Each auction's ten highest bids.
+-- key: auction, rank_number
+-- set: table.exec.rank.topn-cache-size = 100000
+WITH placed AS (
+    SELECT *, ROW_NUMBER() OVER (PARTITION BY auction ORDER BY price DESC, `dateTime`, extra) AS rank_number FROM bids
+)
+SELECT auction, bidder, price, channel, url, `dateTime`, extra, rank_number FROM placed WHERE rank_number <= 10
