@@ -45,6 +45,7 @@ public class Peer {
         TableEnvironment flink = StreamTableEnvironment.create(
                 StreamExecutionEnvironment.createLocalEnvironment(1, configuration),
                 EnvironmentSettings.newInstance().withConfiguration(configuration).build());
+        flink.createTemporarySystemFunction("highest_bids", HighestBids.class);
         flink.createTemporarySystemFunction("millis", Millis.class);
         flink.createTemporarySystemFunction("side_input", SideInput.class);
         Input.declare(flink, query);

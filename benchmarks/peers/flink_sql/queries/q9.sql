@@ -1,6 +1,9 @@
 -- Each auction with its winning bid.
 -- key: id
+-- A join and a Top-1 have nothing to fold in a mini-batch.
 -- set: table.exec.mini-batch.enabled = false
+-- Each checkpoint writes out the whole cache, and few auctions are open at once.
+-- set: table.exec.rank.topn-cache-size = 2000
 WITH offers AS (
     SELECT a.*, b.auction, b.bidder, b.price, b.`dateTime` AS bid_dateTime, b.extra AS bid_extra,
         ROW_NUMBER() OVER (PARTITION BY a.id ORDER BY b.price DESC, b.`dateTime`, b.extra) AS place
