@@ -96,6 +96,7 @@ nav:
       - reference/stored-formats.md
       - reference/compatibility.md
       - reference/benchmarks.md
+      - reference/nexmark.md
       - reference/glossary.md
       - reference/from-the-jvm.md
       - Python API:
