@@ -16,6 +16,7 @@ from confluent_kafka import KafkaException
 
 from benchmarks import chart, report, results, runner, trial
 from benchmarks.engines import CACHE, ENGINES
+from benchmarks.nexmark import suite
 from benchmarks.nexmark.leads import leads
 from benchmarks.profilers import PROFILERS
 from benchmarks.rig import Rig
@@ -137,7 +138,7 @@ def profile(selection: Selection, tool: str) -> None:
     "--chart",
     "svg",
     type=click.Path(dir_okay=False, path_type=Path),
-    help="Also draws this SVG file, and NAME-nexmark.svg beside it for Nexmark.",
+    help="Also draws this SVG file. Nexmark's chart goes beside it, as NAME-nexmark.svg.",
 )
 def print_report(files: Sequence[Path], svg: Path | None) -> None:
     """Prints the tables of saved runs, given oldest first. Without FILES, those of the last run."""
@@ -146,10 +147,10 @@ def print_report(files: Sequence[Path], svg: Path | None) -> None:
         raise click.UsageError("There are no saved results. Make some with `python -m benchmarks run`.")
     trials = trial.trials([results.load(file) for file in files])
     click.echo(report.render(trials))
-    if svg:
+    if svg and any(each.scenario != suite.SCENARIO for each in trials):
         svg.write_text(chart.draw(trials), encoding="utf-8")
-        if queries := leads(trials):
-            svg.with_stem(f"{svg.stem}-nexmark").write_text(chart.draw_leads(queries), encoding="utf-8")
+    if svg and (queries := leads(trials)):
+        svg.with_stem(f"{svg.stem}-nexmark").write_text(chart.draw_leads(queries), encoding="utf-8")
 
 
 if __name__ == "__main__":

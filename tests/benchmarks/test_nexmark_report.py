@@ -85,6 +85,7 @@ def test_the_chart_is_to_scale_and_says_who_ran_out_of_time(tmp_path):
     done = CliRunner().invoke(commands, ["report", f"{tmp_path}/run.jsonl", "--chart", f"{tmp_path}/speed.svg"])
 
     assert done.exit_code == 0, done.output
+    assert not (tmp_path / "speed.svg").exists()
     svg = ElementTree.parse(tmp_path / "speed-nexmark.svg")
     widths = [float(bar.get("width")) for bar in svg.findall("{*}rect")[1:]]
     assert [2 * width / widths[0] for width in widths] == [2, 8, 0, 4]
