@@ -24,7 +24,7 @@ QUERIES: Final = {
     "q4": Entry("average price for a category", SHORT),
     "q5": Entry("hot items", LONG),
     "q6": Entry("average price by seller", SHORT),
-    "q7": Entry("highest bid", SHORT),
+    "q7": Entry("highest bid", LONG),
     "q8": Entry("new users", LONG),
     "q9": Entry("winning bids", SHORT),
     "q10": Entry("log to files", LONG),
