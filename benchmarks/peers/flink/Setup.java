@@ -6,7 +6,8 @@ import org.apache.flink.configuration.Configuration;
 /** What the DataStream and SQL peers share: Flink in one process, on loopback, with exactly-once checkpoints. */
 class Setup {
     static final Map<String, String> CONSUMER = Map.of("max.poll.records", "2000", "enable.metrics.push", "false");
-    static final Map<String, String> PRODUCER = Map.of("transaction.timeout.ms", "60000", "enable.metrics.push", "false");
+    static final Map<String, String> PRODUCER =
+            Map.of("transaction.timeout.ms", "60000", "enable.metrics.push", "false");
 
     /** The state backend is hashmap or rocksdb. */
     static Configuration configuration(String backend) {

@@ -10,8 +10,8 @@ import org.apache.flink.table.api.TableEnvironment;
 /**
  * The input topic, as the views `persons`, `auctions` and `bids`.
  *
- * <p>Flink's Kafka source decodes every declared field, used or not. So only those that the query mentions are declared,
- * and the parser skips the rest. Likewise `rowtime` and its watermark exist only for a query that mentions it.
+ * <p>Flink's Kafka source decodes every declared field, used or not. So only those that the query mentions are
+ * declared, and the parser skips the rest. Likewise `rowtime` and its watermark exist only if it mentions them.
  */
 class Input {
     /** In the order of `event_type`. */
@@ -19,8 +19,8 @@ class Input {
             new Kind("person", "id name emailAddress creditCard city state dateTime extra"),
             new Kind("auction", "id itemName description initialBid reserve dateTime expires seller category extra"),
             new Kind("bid", "auction bidder price channel url dateTime extra"));
-    private static final Set<String> NUMBERS =
-            Set.of("id", "dateTime", "initialBid", "reserve", "expires", "seller", "category", "auction", "bidder", "price");
+    private static final Set<String> NUMBERS = Set.of(
+            "id", "dateTime", "initialBid", "reserve", "expires", "seller", "category", "auction", "bidder", "price");
 
     private record Kind(String name, String fields) {
         String view() {
@@ -61,8 +61,8 @@ class Input {
     }
 
     /**
-     * The same rows, in a form that shows the planner that ids are unique, which a Kafka table cannot declare. A join on
-     * the id then reads one value from RocksDB for each row of its other side, and does not open an iterator.
+     * The same rows, in a form that shows the planner that ids are unique, which a Kafka table cannot declare. A join
+     * on the id then reads one value from RocksDB for each row of its other side, and does not open an iterator.
      */
     private static void declareUnique(TableEnvironment flink, Kind kind, Query query) {
         flink.executeSql("""

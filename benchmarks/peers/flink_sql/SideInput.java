@@ -14,7 +14,7 @@ import org.apache.kafka.clients.consumer.KafkaConsumer;
 import org.apache.kafka.common.TopicPartition;
 import org.apache.kafka.common.serialization.StringDeserializer;
 
-/** q13's side input, read once into the heap. Neither the Kafka connector nor that for files can serve a lookup join. */
+/** q13's side input, read once into the heap. Flink's Kafka and file connectors cannot serve a lookup join. */
 public class SideInput extends TableFunction<String> {
     private final Map<Long, String> values = new HashMap<>();
 

@@ -1,7 +1,7 @@
 -- The mean winning price of each seller's last 10 auctions.
--- An OVER window cannot take rows that change, so a Top-N picks the ten. The winners cannot come from a Top-1: Flink 2.2
--- plans what follows one as if its rows never changed, and answers wrongly. So one number holds a bid's price and how
--- early it came, which also lets a mini-batch fold an auction's bids.
+-- An OVER window cannot take rows that change, so a Top-N picks the ten. The winners cannot come from a Top-1: Flink
+-- 2.2 plans what follows one as if its rows never changed, and answers wrongly. So one number holds a bid's price and
+-- how early it came, which also lets a mini-batch fold an auction's bids.
 -- key: seller
 WITH winners AS (
     SELECT a.seller, a.id, a.expires, MAX(b.price * 4294967296 + a.expires - b.`dateTime`) AS best
