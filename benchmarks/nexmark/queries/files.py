@@ -60,9 +60,6 @@ class MinuteFiles(Destination[bytes, BriefBid]):
         if not self._folder.is_absolute():
             raise ValueError(f"give the files an absolute folder, not '{self._folder}'")
 
-    def close(self) -> None:
-        """It holds nothing open."""
-
     def _receipts(self, lane: str) -> Path:
         return self._folder / "_receipts" / lane
 
