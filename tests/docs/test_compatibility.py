@@ -4,13 +4,12 @@ import shlex
 import socket
 from contextlib import closing
 
-import click
 import pytest
 
+from tests.support.flags import parse
 from tests.support.service_configs import SERVICES, blocks, service_files
 from thalweg.broker.config import load_overrides
 from thalweg.broker.kafka import KafkaBroker
-from thalweg.cli.main import thalweg
 
 
 @pytest.fixture
@@ -27,7 +26,7 @@ def test_no_configuration_on_the_page_is_left_out(tmp_path):
 def test_the_command_and_its_clients_accept_the_configuration(service, regions, tmp_path):
     [command] = [block for block in blocks("text", tmp_path) if f" {service}.properties" in block]
     _, name, *arguments = shlex.split(command.replace("\\\n", ""))
-    flags = thalweg.get_command(click.Context(thalweg), name).make_context(name, arguments).params
+    flags = parse(name, *arguments)
 
     settings = load_overrides(flags["kafka"], flags["kafka_file"])
 

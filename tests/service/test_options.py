@@ -9,6 +9,7 @@ from typing import get_args, get_type_hints
 import click
 import pytest
 
+from tests.support.flags import parse
 from thalweg import service
 from thalweg.cli.run import command
 from thalweg.dsl import RefusedError, Topic, Topology
@@ -36,7 +37,7 @@ def test_every_flag_of_run_is_a_keyword(function):
 
 def test_keywords_give_what_the_flags_give(tmp_path, monkeypatch):
     def parsed(*words):
-        params = command.make_context("run", ["any:app", *map(str, words)]).params
+        params = parse("run", "any:app", *words)
         return {name: params[name] for name in FLAGS}
 
     (token := tmp_path / "token").write_text("secret")
