@@ -11,14 +11,12 @@ from thalweg.broker.interface import Fetched, Partition
 from thalweg.core.batch import Batch
 from thalweg.core.clock import elapsed_millis
 from thalweg.core.errors import ThalwegError
-from thalweg.core.sizes import size_of
 from thalweg.core.time import END_OF_TIME, NO_TIME
 from thalweg.core.watermarks import NO_WATERMARK, Watermark, WatermarkStatus
-from thalweg.operators.nulls import apply_present, has_null
+from thalweg.operators.nulls import has_null
 from thalweg.operators.operator import BATCH_BYTES, BATCH_ROWS
 from thalweg.operators.plan import Source, Step
 from thalweg.operators.storage.portions import rows_that_fit
-from thalweg.runtime.deployment.topics import dead_letter_topics
 from thalweg.runtime.formats import frames
 from thalweg.runtime.formats.progress import InputProgress
 from thalweg.runtime.memory import BatchSizer
@@ -244,83 +242,3 @@ class SourceInput(Input):
         kept = rows.take([row for row, value in enumerate(rows.values) if value is not None])
         self._services.metrics.count(self.step, "dropped", len(rows) - len(kept), "null-value")
         return kept
-
-
-class ShuffleInput(Input):
-    """A partition of a repartition topic. It unpacks the frames, and keeps the watermark of each slot that sends."""
-
-    kept_when_paused = 2
-
-    def __init__(
-        self, step: Step, partition: Partition, saved: InputProgress, services: Services, sizer: BatchSizer
-    ) -> None:
-        super().__init__(step, partition, saved, services, sizer)
-        senders = range(services.layout.widths[step.inputs[0].step])
-        self.senders = {sender: saved.watermarks.get(sender, NO_WATERMARK) for sender in senders}
-        self._unreported = self.senders.keys() - saved.watermarks.keys()
-        self._rows_done = saved.rows_done
-        self._frame: tuple[frames.Frame, Batch] | None = None
-        self._decode = services.layout.plan.shuffles[step].value.decode
-        self._has_letters = bool(dead_letter_topics(services.layout.plan))
-
-    def watermarks(self) -> Sequence[Watermark]:
-        return list(self.senders.values())
-
-    def progress(self) -> InputProgress:
-        heard = {sender: watermark for sender, watermark in self.senders.items() if sender not in self._unreported}
-        return InputProgress(self.offset, self._rows_done, heard)
-
-    def has_reached(self, offset: int) -> bool:
-        return not self._unreported and super().has_reached(offset)
-
-    def take(self, limit: int) -> InputBatch:
-        parts: list[Batch] = []
-        ingest_times: list[int] = []
-        only_for: list[str] = []
-        spans: list[frames.SpanLink] = []
-        room, size = limit, 0
-        while self.pending and room > 0 and size < BATCH_BYTES:
-            frame, rows = self._frame or self._open_frame()
-            if rows and parts and frame.only_for != only_for:
-                break
-            stop = min(self._rows_done + room, len(rows))
-            if stop > self._rows_done:
-                parts.append(rows if stop - self._rows_done == len(rows) else rows.slice(self._rows_done, stop))
-                size += size_of(parts[-1].keys, parts[-1].values, parts[-1].headers)
-                ingest_times, only_for = ingest_times + frame.ingest_times, frame.only_for
-                spans += frame.spans
-            room -= stop - self._rows_done
-            self._rows_done = stop
-            if stop == len(rows) and self._close_frame(frame):
-                break
-        raw = Batch.joined(parts)
-        return InputBatch(raw if only_for else self._decoded(raw), raw, sample(ingest_times, 8), only_for, spans)
-
-    def _open_frame(self) -> tuple[frames.Frame, Batch]:
-        fetched = self.pending[0]
-        self.offset = fetched.offsets[self._cursor]
-        where = f"{self.partition.topic!r} partition {self.partition.number}, offset {self.offset}"
-        frame = frames.unpack(fetched.records.values[self._cursor], where)
-        self._frame = frame, frame.rows()
-        return self._frame
-
-    def _close_frame(self, frame: frames.Frame) -> bool:
-        """Returns whether a sender woke or went idle, which later steps must hear before they see further rows."""
-        changed = False
-        for sender, watermark in frame.watermarks.items():
-            if before := self.senders.get(sender):
-                self.senders[sender] = Watermark(max(before.time, watermark.time), watermark.status)
-                self._unreported.discard(sender)
-                changed |= before.status is not watermark.status
-        self._frame, self._rows_done = None, 0
-        self._pass(1)
-        return changed
-
-    def reject(self, batch: Batch, row: int, error: Exception) -> None:
-        self._services.errors.reject(self.step, batch, row, error, batch)
-
-    def _decoded(self, raw: Batch) -> Batch:
-        if self._has_letters:
-            raw = replace(raw, lineage=range(len(raw)))
-        rows, values = apply_present(self, self._decode, raw, raw.values)
-        return rows.with_values(values)

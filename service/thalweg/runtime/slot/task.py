@@ -14,10 +14,11 @@ from thalweg.runtime.formats.topic_io import Offsets
 from thalweg.runtime.slot.dataflow import Dataflow
 from thalweg.runtime.slot.fiber import Fiber
 from thalweg.runtime.slot.following import FollowingInput
-from thalweg.runtime.slot.inputs import Input, ShuffleInput, SourceInput
+from thalweg.runtime.slot.inputs import Input, SourceInput
 from thalweg.runtime.slot.replayer import Replayer
 from thalweg.runtime.slot.row_limit import RowLimit
 from thalweg.runtime.slot.services import Services
+from thalweg.runtime.slot.shuffle_input import ShuffleInput
 from thalweg.runtime.slot.table_bootstrap import TableBootstrap
 from thalweg.state.stores import Stores
 
