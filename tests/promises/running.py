@@ -16,10 +16,14 @@ numbers = app.stream(IN, on_error=DeadLetter(app.name + "-dead"), idle_after=Non
 totals = numbers.sum(int, name="totals")
 totals.to(OUT)
 app.expose(totals)
+app.expose_dead_letters()
+app.expose_hot_keys()
 app.expose(numbers.window(Tumbling(days(1))).count(name="daily"))
 """
 ROUTES = ("/", "/healthz", "/readyz", "/metrics", "/status")
 QUERIES = (
+    "/dead-letters",
+    "/hot-keys",
     "/stores/totals/a",
     "/stores/totals?key=a",
     "/stores/totals/absent",
@@ -46,6 +50,8 @@ def running_app(folder, address):
 
 
 def observe(rig, instance):
+    rig.send([("a", 1)])  # A key is hot for only half a minute.
+    rig.wait_until("a hot key", lambda: instance.get("/hot-keys").json["steps"][0]["keys"])
     yield from http_facts(instance.get)
     for topic, flags in ((rig.output, ()), (f"{rig.name}-dead", ("--details",))):
         yield from json_facts(" ".join(["thalweg tail", *flags]), rig.thalweg.tail(APP, topic, *flags)[0])
@@ -55,7 +61,7 @@ def observe(rig, instance):
 
 def http_facts(get):
     # The answer to an unknown path lists the routes, which is how a new one is noticed.
-    listed = re.findall(r"(?<!\S)/[a-z]+(?![\w/])", get("/absent").json["error"])
+    listed = re.findall(r"(?<!\S)/[a-z-]+(?![\w/])", get("/absent").json["error"])
     for target in dict.fromkeys([*ROUTES, *listed, *QUERIES]):
         subject, response = f"GET {target}", get(target)
         yield subject, f"answers {response.status} with {response.headers['Content-Type'].partition(';')[0]}"

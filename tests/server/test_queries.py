@@ -2,8 +2,9 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
 from threading import Event
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 import pytest
 
@@ -99,9 +100,10 @@ def test_each_kind_of_store_and_key(served, target, key, value):
         (f"?from={MINUTE + 60_000}", [1]),
         (f"?to={format_time(MINUTE + 60_000)}", [0]),
         (f"?from=0&to={MINUTE}", []),
+        ("?" + urlencode({"from": f"{datetime.fromtimestamp(MINUTE // 1000 + 60, UTC):%F %T} UTC"}), [1]),
     ],
     # The times come from the clock, and processes that run tests together must agree on their names.
-    ids=["all", "from its last instant", "from its end", "to a date", "between"],
+    ids=["all", "from its last instant", "from its end", "to a date", "between", "from a time on the page"],
 )
 def test_windows_take_a_range(served, query, minutes):
     for instance in served[1]:
@@ -115,7 +117,8 @@ def test_windows_take_a_range(served, query, minutes):
         ("/stores/latest/nobody", 404, "holds nothing"),
         ("/stores/per-minute/nobody", 404, "holds nothing"),
         ("/stores/remember.last/nobody", 404, "holds nothing"),
-        ("/stores/hidden/plain", 404, "is exposed"),
+        ("/stores/hidden/plain", 404, "pass it to app.expose"),
+        ("/stores/per-minute/plain?to=2020-01-01+12:00:00", 400, "with a zone"),
         ("/stores/latest", 400, "give a key"),
         ("/stores/latest/%FF", 400, "the key is not"),
         ("/stores/pairs/3", 400, "the key is not"),
@@ -131,10 +134,27 @@ def test_refusals_say_why(served, target, status, words):
         assert (response.status, words in response.json["error"]) == (status, True), response
 
 
+def test_a_long_key_gets_an_answer_or_a_reason_from_any_instance(served):
+    rig, instances = served
+    key = "é" * 40_000
+    rig.send([(key, 77)], at=MINUTE)
+    for instance in instances:
+        target = f"/stores/latest?key={quote(key)}"
+        rig.wait_until("the key", lambda each=instance, at=target: each.answer(at).json == {"key": key, "value": 77})
+        assert instance.answer(f"/stores/latest?start={quote(key)}&limit=1").json["items"][0]["value"] == 77
+        for target in (
+            "/stores/latest/" + "x" * 300_000,
+            "/stores/latest/" + "x" * 20_000_000,
+            "/stores/latest?start=" + "x" * 250_000,  # Only its form between instances is too long.
+        ):
+            response = instance.get(target)
+            assert (response.status, "too long" in response.json["error"]) == (400, True)
+
+
 def test_only_short_reads_are_served(served):
     instance = served[1][0]
-    assert instance.get("/stores/latest/" + "x" * 9000).status == 400
-    assert instance.get("/status", {"Authorization": f"Bearer {TOKEN}" + "x" * 9000}).status == 400
+    refused = instance.get("/status", {"Authorization": f"Bearer {TOKEN}" + "x" * 9000})
+    assert (refused.status, "too long" in refused.json["error"], TOKEN in refused.json["error"]) == (400, True, False)
     assert instance.get("/status", body=b"x").status == 413
     assert instance.get("/stores/latest/plain", method="DELETE").status == 405
     assert TOKEN not in instance.process.log

@@ -11,6 +11,7 @@ from click.testing import CliRunner
 
 from thalweg.cli.main import thalweg
 from thalweg.cli.run import logs
+from thalweg.core.time import END_OF_TIME, LATEST_TIME, NO_TIME, format_time
 from thalweg.dsl import Topic, Topology
 from thalweg.dsl.topology import plan_of
 from thalweg.runtime.metrics import Histogram
@@ -18,6 +19,7 @@ from thalweg.runtime.settings import Settings
 from thalweg.server.addresses import Address, listen, seen_by_peers
 from thalweg.server.http import serving
 from thalweg.server.http.routes import Routes
+from thalweg.server.lookups import parse_time
 from thalweg.server.telemetry.histograms import copied, merged, since, summary
 from thalweg.server.telemetry.report import Report, step_ids
 
@@ -149,3 +151,17 @@ def test_the_liveness_probe_says_where_a_worker_is_stuck():
     routes = Routes(SimpleNamespace(cluster=SimpleNamespace(plan=users_plan())), [worker], Settings(), None, None)
     response = asyncio.run(routes.handle(make_mocked_request("GET", "/healthz")))
     assert response.text == "worker 0 has been stuck for 61 s in map (shop.py:3)\n"
+
+
+@pytest.mark.parametrize("time", [NO_TIME, -5, 0, 1_893_499_200_123, LATEST_TIME + 1, END_OF_TIME])
+def test_a_time_that_was_printed_can_be_given_back(time):
+    for printed in (str(time), format_time(time)):
+        assert parse_time(printed) == parse_time(printed.replace(" ", "+")) == time
+
+
+@pytest.mark.parametrize(
+    "spelt",
+    ["2030-01-01 12:00:00 UTC", "2030-01-01+12:00:00.000+UTC", " 2030-01-01 12:00 UTC ", "2030-01-01T13:00+01:00"],
+)
+def test_a_time_may_be_spelt_as_on_the_page(spelt):
+    assert parse_time(spelt) == 1_893_499_200_000

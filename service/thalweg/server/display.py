@@ -1,6 +1,8 @@
 """Users' keys and values as JSON, for people."""
 
 import base64
+import codecs
+from contextlib import suppress
 from typing import Any, Final
 
 import msgspec
@@ -16,6 +18,14 @@ def shown(value: object) -> object:
         return value.decode()
     except UnicodeDecodeError:
         return {"base64": base64.b64encode(value).decode()}
+
+
+def beginning(data: bytes | None, most: int) -> object:
+    """Shows up to `most` bytes. Text that is cut in the middle of a character is still text."""
+    if data is not None and len(data) > most:
+        with suppress(UnicodeDecodeError):
+            return codecs.getincrementaldecoder("utf-8")().decode(data[:most])
+    return shown(data and data[:most])
 
 
 def _unknown(value: Any) -> object:

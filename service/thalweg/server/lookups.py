@@ -1,18 +1,22 @@
-"""Parses a key from a URL for a worker to look up, and renders what the store holds as JSON."""
+"""Parses a key and times from a URL for a worker to look up, and renders what the store holds as JSON."""
 
+import re
 from contextlib import suppress
-from typing import Any
+from datetime import datetime
+from typing import Any, Final
 
 from msgspec import Struct
 
 from thalweg.core.codec import Codec
 from thalweg.core.serdes import UserCodec, not_null
-from thalweg.core.time import END_OF_TIME, NO_TIME
+from thalweg.core.time import END_OF_TIME, NO_TIME, epoch_millis, format_time
 from thalweg.operators.operator import OperatorSpec
 from thalweg.operators.plan import Plan
 from thalweg.operators.processor.state import Snapshot
 from thalweg.runtime.inspection.excerpts import holds_something
 from thalweg.server.display import as_json, shown
+
+_TIMES_IN_WORDS: Final = {format_time(time): time for time in (NO_TIME, END_OF_TIME)}
 
 
 class KeyLookup(Struct, frozen=True):
@@ -67,6 +71,17 @@ def parse_key(codec: Codec[Any], spelt: bytes) -> tuple[object, bytes]:
 def _parsed(codec: Codec[Any], spelt: bytes) -> tuple[object, bytes]:
     key = codec.from_text(spelt)
     return key, codec.encode(key)
+
+
+def parse_time(spelt: str) -> int:
+    """Reads a time in any form that the page, the routes or a message print. Raises `ValueError` for another."""
+    # In a URL, a plus sign is either a space or the sign of a zone.
+    words = spelt.replace("+", " ").strip()
+    if words in _TIMES_IN_WORDS:
+        return _TIMES_IN_WORDS[words]
+    if number := re.fullmatch(r"(-?[0-9]{1,19})( ms)?", words):
+        return max(NO_TIME, min(int(number[1]), END_OF_TIME))
+    return epoch_millis(datetime.fromisoformat(re.sub(r"[ +]?UTC$", "Z", spelt.strip())))
 
 
 def render(plan: Plan, lookup: KeyLookup, found: Any) -> bytes | None:

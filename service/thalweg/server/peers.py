@@ -7,6 +7,7 @@ import msgspec
 from yarl import URL
 
 from thalweg.server.addresses import Address
+from thalweg.server.display import as_json
 from thalweg.server.telemetry.report import Report
 
 APP_HEADER: Final = "Thalweg-App"
@@ -14,6 +15,10 @@ APP_HEADER: Final = "Thalweg-App"
 FORWARDED_HEADER: Final = "Thalweg-Forwarded"
 REPORTS_PATH: Final = "/peer/reports"
 SCAN_PATH: Final = "/peer/scan"
+KEYS_PATH: Final = "/peer/keys"
+
+_LONG_URL: Final = 8000
+"""Beyond this, a server may refuse a request before thalweg's routes see it: a host's, a proxy, or an older release."""
 
 
 class PeerError(Exception):
@@ -42,6 +47,8 @@ class Peers:
             patience = aiohttp.ClientTimeout(total=timeout)
             async with self._session.get(url, allow_redirects=False, timeout=patience) as response:
                 if response.headers.get(APP_HEADER) != self._app:
+                    if len(target) > _LONG_URL and response.status in (400, 414, 431):
+                        return _too_long(address, target)
                     raise PeerError(f"is not what answers at {address}; check its --advertise")
                 if response.status == 401:
                     raise PeerError(f"at {address} wants a token that we lack; give all the same --token-file")
@@ -58,3 +65,11 @@ class Peers:
 
     async def close(self) -> None:
         await self._session.close()
+
+
+def _too_long(address: str, target: str) -> Reply:
+    reason = (
+        f"the key is too long to pass on to the instance at {address}, whose server refuses a URL of {len(target):,} "
+        "bytes. Ask for a page that starts at the key's beginning, or use `thalweg store`"
+    )
+    return Reply(400, as_json({"error": reason}))

@@ -91,6 +91,7 @@ class Graph:
         self.global_sources: list[GlobalSource] = []
         self.resources: list[Callable[[], AbstractAsyncContextManager[object]]] = []
         self.exposed: set[str] = set()
+        self.exposes_dead_letters = self.exposes_hot_keys = False
         self.published: set[str] = set()
         self.forks: set[Edge] = set()
         """Edges whose rows meet again further on, where their order matters."""

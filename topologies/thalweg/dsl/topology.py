@@ -152,6 +152,14 @@ class Topology:
             raise mistake("expose", "a view stores nothing; expose view.to_stream().to_table(name=...) instead")
         self._graph.expose(store._store_name)
 
+    def expose_dead_letters(self) -> None:
+        """Serves the latest dead letters, with their keys, values and errors, at `GET /dead-letters`."""
+        self._graph.exposes_dead_letters = True
+
+    def expose_hot_keys(self) -> None:
+        """Serves the keys that have lately had the most rows, for each step that works by key, at `GET /hot-keys`."""
+        self._graph.exposes_hot_keys = True
+
     def publish_watermarks(self, topic: Sink[Any, Any]) -> None:
         """Tells other apps how far time has come in a topic that this app writes. They read it with `follow=`.
 
@@ -195,4 +203,6 @@ def plan_of(app: Topology) -> Plan:
         tuple(graph.resources),
         frozenset(graph.exposed),
         frozenset(graph.published),
+        exposes_dead_letters=graph.exposes_dead_letters,
+        exposes_hot_keys=graph.exposes_hot_keys,
     )

@@ -181,6 +181,8 @@ class Plan:
     """Names of the stores that may be queried over HTTP."""
     published: frozenset[str] = frozenset()
     """The output topics whose watermarks other apps can follow."""
+    exposes_dead_letters: bool = False
+    exposes_hot_keys: bool = False
 
     @cached_property
     def sources(self) -> dict[Step, Source]:

@@ -69,7 +69,7 @@ class Dataflow:
         for shuffle in services.layout.plan.shuffles:
             if upstream := self.runners.get(shuffle.inputs[0].step):
                 send = partial(self._send, shuffle, services.layout.names.read_by(shuffle), upstream)
-                upstream.connect(shuffle.inputs[0].output, Receiver(Hop(shuffle, MAIN), send))
+                upstream.connect(shuffle.inputs[0].output, self._receiver(shuffle, MAIN, send))
                 self._senders.append((shuffle, upstream))
         for step in services.layout.plan.targets.keys() & self.runners.keys():
             self.runners[step].connect(MAIN, Receiver(Hop(step, MAIN), partial(self._deliver, step)))
@@ -207,7 +207,10 @@ class Dataflow:
         runners[step] = StepRunner(step, self, lambda: [upstream.output_watermark for upstream in timed], saved)
         for port, edge in enumerate(step.inputs):
             if edge.step in runners:
-                runners[edge.step].connect(edge.output, Receiver(Hop(step, port), runners[step].receive))
+                runners[edge.step].connect(edge.output, self._receiver(step, port, runners[step].receive))
+
+    def _receiver(self, step: Step, port: int, receive: Callable[[Batch, int], None]) -> Receiver:
+        return Receiver(Hop(step, port), self.services.key_sampler.watching(step, port, receive))
 
     def _deliver(self, step: Step, batch: Batch, port: int) -> None:
         if batch := self.runners[step].without_refused(self.services.layout.names.delivery(step), batch):

@@ -20,6 +20,7 @@ from thalweg.runtime.slot.error_handler import ErrorHandler
 from thalweg.runtime.slot.event_loop import EventLoop
 from thalweg.runtime.slot.followed import FollowedApps
 from thalweg.runtime.slot.global_tables import GlobalTables
+from thalweg.runtime.slot.key_sampler import KeySampler
 from thalweg.runtime.slot.outbox import Outbox
 from thalweg.runtime.slot.replay_feed import ReplayFeed
 from thalweg.runtime.slot.row_limit import RowLimit
@@ -69,6 +70,10 @@ class Services:
     replays: ReplayFeed
     row_limits: dict[tuple[int, Step], RowLimit] = field(default_factory=dict)
     """By slot, and by the first step of the task."""
+
+    @cached_property
+    def key_sampler(self) -> KeySampler:
+        return KeySampler(self.layout.plan, self.clock)
 
     @cached_property
     def tracing(self) -> "Tracing | None":

@@ -152,6 +152,7 @@ class Worker:
         self.fetcher = Fetcher(broker, plan, clock, budget.reader)
         self.slots = SlotManager(broker, services, self.fetcher, lambda *read: self.ownership.admit(*read))
         self.standbys = Standbys(broker, services)
+        self.key_sampler = services.key_sampler
         me = settings.instance_id or identity
         self.ownership: Ownership = Ownership(broker, services, self.slots, self.standbys, me, self._on_evicted)
         self.tasks = TaskRunner(self.slots, clock, self._between_slices)

@@ -15,8 +15,9 @@ from thalweg.runtime.worker.query_queue import NotHereError
 from thalweg.runtime.worker.scans import answer_scan
 from thalweg.runtime.worker.watchdog import find_stuck
 from thalweg.runtime.worker.worker import Worker
+from thalweg.server.hot_keys import WorkerKeys
 from thalweg.server.lookups import Found, KeyLookup, render
-from thalweg.server.telemetry.report import Report
+from thalweg.server.telemetry.report import Report, step_ids
 from thalweg.server.telemetry.reporter import Reporter
 
 
@@ -30,6 +31,9 @@ class WorkerHandle(Protocol):
 
     def scan(self, scan: Scan) -> Future[Excerpt]:
         """It fails as `ask` does."""
+
+    def sampled_keys(self) -> Future[WorkerKeys]:
+        """It fails as `ask` does, but needs no commit."""
 
 
 class LocalHandle:
@@ -83,6 +87,15 @@ class LocalHandle:
         if (watched := self._watched) is None:
             return refused("the worker is not running")
         return watched[0].queries.submit(lambda _: answer_scan(watched[0], scan))
+
+    def sampled_keys(self) -> Future[WorkerKeys]:
+        if (watched := self._watched) is None:
+            return refused("the worker is not running")
+        worker, answer = watched[0], Future[WorkerKeys]()
+        ids, sampler = step_ids(worker.layout.plan), worker.key_sampler
+        steps = {ids[step]: counts for step, counts in sampler.counts().items()}
+        answer.set_result(WorkerKeys(worker.name, sampler.seconds(), steps))
+        return answer
 
 
 def refused(reason: str) -> Future[Any]:

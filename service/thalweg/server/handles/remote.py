@@ -17,6 +17,7 @@ from thalweg.core.errors import ThalwegError
 from thalweg.runtime.inspection.excerpts import Excerpt, Scan
 from thalweg.runtime.worker.query_queue import NotHereError
 from thalweg.server.handles.local import WorkerHandle, refused
+from thalweg.server.hot_keys import WorkerKeys
 from thalweg.server.lookups import Found, KeyLookup
 from thalweg.server.telemetry.report import Report
 
@@ -35,10 +36,15 @@ class _AskScan(msgspec.Struct, tag=True):
     scan: Scan
 
 
+class _AskKeys(msgspec.Struct, tag=True):
+    number: int
+
+
 class _Answer(msgspec.Struct, tag=True):
     number: int
     found: Found = msgspec.field(default_factory=Found)
     excerpt: Excerpt | None = None
+    keys: WorkerKeys | None = None
     failure: str | None = None
     passing: bool = False
 
@@ -79,7 +85,7 @@ class _Channel:
                     self._failure_sent.set()
 
     def _read(self, on_message: Callable[[Any], None], on_end: Callable[[], None]) -> None:
-        decode = msgspec.msgpack.Decoder(_Ask | _AskScan | _Answer | _Reported | _Ending).decode
+        decode = msgspec.msgpack.Decoder(_Ask | _AskScan | _AskKeys | _Answer | _Reported | _Ending).decode
         with suppress(EOFError, OSError):
             while True:
                 on_message(decode(self._pipe.recv_bytes()))
@@ -115,6 +121,9 @@ class RemoteHandle:
     def scan(self, scan: Scan) -> Future[Excerpt]:
         return self._request(lambda number: _AskScan(number, scan))
 
+    def sampled_keys(self) -> Future[WorkerKeys]:
+        return self._request(_AskKeys)
+
     def _request(self, message: Callable[[int], object]) -> Future[Any]:
         if self._channel is None or self._heard is None:
             return refused("the worker is not running")
@@ -132,7 +141,7 @@ class RemoteHandle:
         elif answer := self._asked.get(message.number):
             with suppress(InvalidStateError):  # The caller gave up meanwhile.
                 if message.failure is None:
-                    answer.set_result(message.excerpt or message.found)
+                    answer.set_result(message.excerpt or message.keys or message.found)
                 else:
                     answer.set_exception((NotHereError if message.passing else ThalwegError)(message.failure))
 
@@ -150,9 +159,13 @@ def answer_supervisor(
     Returns a function with which the worker tells why it has failed.
     """
 
-    def take(ask: _Ask | _AskScan) -> None:
+    def take(ask: _Ask | _AskScan | _AskKeys) -> None:
         assert handle
-        answer = handle.ask(ask.lookup) if isinstance(ask, _Ask) else handle.scan(ask.scan)
+        answer: Future[Any]
+        if isinstance(ask, _AskKeys):
+            answer = handle.sampled_keys()
+        else:
+            answer = handle.ask(ask.lookup) if isinstance(ask, _Ask) else handle.scan(ask.scan)
         answer.add_done_callback(partial(reply, ask.number))
 
     def reply(number: int, answer: Future[Any]) -> None:
@@ -160,6 +173,8 @@ def answer_supervisor(
             channel.send(_Answer(number, failure=str(error), passing=isinstance(error, NotHereError)))
         elif isinstance(found := answer.result(), Excerpt):
             channel.send(_Answer(number, excerpt=found))
+        elif isinstance(found, WorkerKeys):
+            channel.send(_Answer(number, keys=found))
         else:
             channel.send(_Answer(number, found))
 

@@ -12,7 +12,7 @@ from thalweg.server.handles.local import WorkerHandle
 from thalweg.server.peers import PeerError, Reply
 from thalweg.server.status.collector import StatusCollector
 
-_TRUSTED_FOR: Final = 5.0
+ROSTER_TRUSTED_FOR: Final = 5.0
 """The seconds for which a roster is used while its owners answer. To read one takes a consumer of its own."""
 
 
@@ -25,7 +25,7 @@ class Forwarder:
 
     async def to_owner(self, slot: int, target: str, timeout: float) -> Reply:
         """If the owner that it knows of does not answer, it asks Kafka whether there is a new one."""
-        known = _owner(await self._roster(_TRUSTED_FOR), slot)
+        known = _owner(await self._roster(ROSTER_TRUSTED_FOR), slot)
         refused: Reply | NotHereError
         try:
             if (refused := await self._ask_owner(known, slot, target, timeout)).status != 503:
@@ -40,7 +40,7 @@ class Forwarder:
 
     async def by_owner(self, slots: Iterable[int]) -> list[list[int]]:
         """Groups slots by the worker that was last known to run them."""
-        roster, groups = await self._roster(_TRUSTED_FOR), defaultdict[WorkerInfo | None, list[int]](list)
+        roster, groups = await self._roster(ROSTER_TRUSTED_FOR), defaultdict[WorkerInfo | None, list[int]](list)
         for slot in sorted(slots):
             groups[_owner(roster, slot)].append(slot)
         return list(groups.values())

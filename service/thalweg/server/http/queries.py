@@ -4,15 +4,14 @@ import asyncio
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from datetime import datetime
 from typing import Final
 from urllib.parse import unquote, unquote_to_bytes
 
 import msgspec
 from msgspec.structs import replace
 
-from thalweg.core.errors import ThalwegError
-from thalweg.core.time import END_OF_TIME, NO_TIME, epoch_millis
+from thalweg.core.errors import RefusedError, ThalwegError
+from thalweg.core.time import END_OF_TIME, NO_TIME
 from thalweg.runtime.inspection.excerpts import key_codec
 from thalweg.runtime.worker.query_queue import NotHereError
 from thalweg.server.display import as_json, shown
@@ -21,7 +20,7 @@ from thalweg.server.http.forwarding import Forwarder
 from thalweg.server.http.reading import SLACK, StoreReader
 from thalweg.server.http.refusals import RefusalError, refusal
 from thalweg.server.http.scans import SCAN_PARAMETERS, answer_page, answer_peer
-from thalweg.server.lookups import KeyLookup, holds_windows, parse_key
+from thalweg.server.lookups import KeyLookup, holds_windows, parse_key, parse_time
 from thalweg.server.peers import SCAN_PATH, Reply
 from thalweg.server.status.collector import StatusCollector
 
@@ -63,14 +62,14 @@ class StoreQueries:
         except NotHereError as error:
             return refusal(503, str(error))
         except ThalwegError as error:
-            return refusal(500, f"{error!s:.600}")
+            return refusal(400 if isinstance(error, RefusedError) else 500, f"{error!s:.600}")
         finally:
             self._under_way -= 1
 
     async def _answer(self, target: str, forwarded: bool) -> Reply:
         store, spelt, options = _split(target)
         if store not in self._plan.exposed:
-            raise RefusalError(404, f"no store named {store!r:.80} is exposed")
+            raise RefusalError(404, f"no store named {store!r:.80} is exposed. To serve a store, pass it to app.expose")
         paging = {name: options.pop(name) for name in SCAN_PARAMETERS if name in options}
         if paging and (spelt is not None or _MAX_STALENESS in options):
             raise RefusalError(
@@ -166,10 +165,8 @@ def _milliseconds(spelt: bytes | None) -> int | None:
 def _time(options: Mapping[str, bytes], name: str, default: int) -> int:
     if name not in options:
         return default
-    if re.fullmatch(rb"-?\d{1,18}", options[name]):
-        return int(options[name])
     try:
-        return epoch_millis(datetime.fromisoformat(options[name].decode()))
+        return parse_time(options[name].decode())
     except ValueError:
         reason = f"{name} is epoch milliseconds, or a time with a zone such as 2030-01-01T12:00:00Z"
         raise RefusalError(400, reason) from None

@@ -128,9 +128,9 @@ class StoreReader:
             reason = msgspec.json.decode(reply.body, type=dict[str, str])["error"]
         except (ValueError, KeyError):
             raise ThalwegError(
-                f"the owner of slot {scan.slots[0]} gave an answer that cannot be read (HTTP {reply.status}). Either "
-                "the key is over 2,000 bytes long, or that instance runs another release"
+                f"the owner of slot {scan.slots[0]} gave an answer that cannot be read (HTTP {reply.status}). That "
+                "instance may run another release"
             ) from None
         if reply.status == 404:  # As during a roll-out.
             raise NotHereError(f"the owner of slot {scan.slots[0]} runs other code, which does not serve this store")
-        raise (NotHereError if reply.status == 503 else ThalwegError)(reason)
+        raise {400: RefusedError, 503: NotHereError}.get(reply.status, ThalwegError)(reason)

@@ -12,11 +12,13 @@ from prometheus_client import generate_latest
 from thalweg.core.codec import Registry
 from thalweg.runtime.settings import Settings
 from thalweg.server.handles.local import WorkerHandle
+from thalweg.server.http.dead_letters import DeadLetterRoute
+from thalweg.server.http.hot_keys import HotKeyRoute
 from thalweg.server.http.queries import StoreQueries
 from thalweg.server.http.reading import StoreReader
 from thalweg.server.http.refusals import refusal
 from thalweg.server.page import live_page
-from thalweg.server.peers import APP_HEADER, FORWARDED_HEADER, REPORTS_PATH, SCAN_PATH, Reply
+from thalweg.server.peers import APP_HEADER, FORWARDED_HEADER, KEYS_PATH, REPORTS_PATH, SCAN_PATH, Reply
 from thalweg.server.status.collector import Shared, StatusCollector
 from thalweg.server.status.status import Status
 from thalweg.server.telemetry.metrics import PrometheusMetrics
@@ -26,7 +28,11 @@ log = logging.getLogger("thalweg")
 
 _UNGUARDED: Final = ("/healthz", "/readyz", "/metrics")
 _STATUS_LASTS: Final = 0.5
+_DATA_LASTS: Final = 1.0
 _LEAST_PATIENCE: Final = 30.0
+_NO_SUCH_ROUTE: Final = (
+    "there is /, /healthz, /readyz, /metrics, /status, /dead-letters, /hot-keys and /stores/<name>/<key>"
+)
 
 
 class HttpRequest(Protocol):
@@ -67,13 +73,17 @@ class Routes:
         self._queries = StoreQueries(collector, workers, self.reader, settings.commit_interval)
         self._status = Shared(self._take_status, _STATUS_LASTS)
         self._page = live_page()
+        hot_keys = HotKeyRoute(collector, workers)
         self._handlers: dict[str, Callable[[], Awaitable[web.Response]]] = {
             "/": self._live_page,
             "/healthz": self._health,
             "/readyz": self._readiness,
             "/metrics": self._metrics,
             "/status": self._whole_status,
+            "/dead-letters": _shared(DeadLetterRoute(collector.cluster).answer),
+            "/hot-keys": _shared(hot_keys.answer),
             REPORTS_PATH: self._own_reports,
+            KEYS_PATH: _shared(hot_keys.answer_peer),
         }
 
     async def handle(self, request: HttpRequest) -> web.Response:
@@ -107,7 +117,7 @@ class Routes:
         if path.startswith("/stores/") or path == SCAN_PATH:
             return _json(await self._queries.answer(target, forwarded=FORWARDED_HEADER in request.headers))
         if path not in self._handlers:
-            return _json(refusal(404, "there is /, /healthz, /readyz, /metrics, /status and /stores/<name>/<key>"))
+            return _json(refusal(404, _NO_SUCH_ROUTE))
         return await self._handlers[path]()
 
     def _admits(self, request: HttpRequest) -> bool:
@@ -150,6 +160,16 @@ class Routes:
 
     def reports(self) -> list[Report]:
         return [worker.report() for worker in self._workers]
+
+
+def _shared(answer: Callable[[], Awaitable[Reply]]) -> Callable[[], Awaitable[web.Response]]:
+    """Returns a handler that makes one answer at a time, for all who ask."""
+    reply = Shared(answer, _DATA_LASTS)
+
+    async def handle() -> web.Response:
+        return _json(await reply.get())
+
+    return handle
 
 
 def _json(reply: Reply) -> web.Response:

@@ -1,7 +1,6 @@
 """The HTTP server, on a thread of its own."""
 
 import asyncio
-import logging
 import socket
 import threading
 import time
@@ -18,13 +17,13 @@ from thalweg.core.codec import Registry
 from thalweg.operators.plan import Plan
 from thalweg.runtime.settings import Settings
 from thalweg.server.handles.local import WorkerHandle
+from thalweg.server.http.connection import Connections
 from thalweg.server.http.routes import Routes
 from thalweg.server.peers import Peers
 from thalweg.server.status.cluster import ClusterView
 from thalweg.server.status.collector import StatusCollector
 
 _KAFKA_TIMEOUT: Final = 2.0
-_LONGEST_LINE: Final = 8190
 _CPU_SHARE: Final = 0.2
 _CPU_SLICE: Final = 0.005
 
@@ -100,16 +99,7 @@ class Server:
             serving.throttle()
             return await routes.handle(request)
 
-        server = web.Server(
-            handle,
-            access_log=None,
-            # It would quote malformed requests, tokens and all.
-            logger=logging.Logger("unheard", logging.CRITICAL + 1),
-            max_line_size=_LONGEST_LINE,
-            max_field_size=_LONGEST_LINE,
-            keepalive_timeout=75.0,
-        )
-        runner = web.ServerRunner(server, shutdown_timeout=0.5)
+        runner = web.ServerRunner(Connections(handle), shutdown_timeout=0.5)
         await runner.setup()
         try:
             if self.listener:
