@@ -9,6 +9,7 @@ from itertools import pairwise
 
 from tests.simulation.apps import SCENARIOS, Books, Ledgers
 from tests.support.audit import audit_caches
+from tests.support.sleep_audit import audit_sleepers
 from thalweg.broker.errors import UnavailableError
 from thalweg.broker.interface import NewTopic, Partition, Records
 from thalweg.broker.memory import Killed, MemoryBroker
@@ -99,6 +100,8 @@ class Host:
         worked = self.do(lambda: self.worker.poll(may_wait=False))
         if self.worker and (dropped := self.worker.slots.dropped) != self._audited:
             self._audited = dropped if audit_caches(self.worker) else None
+        if self.worker:
+            audit_sleepers(self.worker)
         if self.worker and self.worker.stopping:
             self.stop()
         return worked

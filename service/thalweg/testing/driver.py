@@ -215,6 +215,7 @@ class Driver:
         for slot in self._worker().slots.running.values():
             for source in slot.sources:
                 source.advance(time)
+                self._worker().agenda.wake_reader(source)
         self._settle()
 
     def advance_clock(self, by: timedelta) -> None:

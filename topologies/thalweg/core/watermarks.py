@@ -56,6 +56,8 @@ class WatermarkTracker:
         """`grace_ends` as a time of day, which is the form in which another process can take it over."""
         self.grace_ends = elapsed_millis(clock) + min(all_count_until - clock.now(), idle_after)
         """Until this reading of `elapsed_millis`, idle inputs hold the watermark back as active ones do."""
+        self.moves_at: int | None = None
+        """The reading of `elapsed_millis` from which the clock alone may move it, if there is one."""
         self._idle_after = idle_after
         self._delays = delays or [0]
         self._clock = clock
@@ -64,6 +66,7 @@ class WatermarkTracker:
 
     def follow(self, inputs: Sequence[Watermark], now: int) -> None:
         """Raises the watermark as far as the inputs allow."""
+        self.moves_at = None
         if len(inputs) == 1 and inputs[0].status is self.status is WatermarkStatus.ACTIVE:
             self.time = max(self.time, inputs[0].time)
             return
@@ -79,12 +82,14 @@ class WatermarkTracker:
                     # A drift never gains on the clock, so one that is not live would hold live inputs back for ever.
                     times = [time for time, status in live if status is not WatermarkStatus.IDLE]
             self._rise(min(times), WatermarkStatus.ACTIVE)
+            if self.time < min(active):
+                self.moves_at = self.grace_ends  # From then on it depends on which inputs are live.
         elif keeping_up := [time for time in drifting if time >= self.time] or drifting:
             self._rise(min(keeping_up), WatermarkStatus.DRIFTING)
         elif self._drifts and NO_TIME < (highest := max(self.time, *times)) < END_OF_TIME:
             silence = 0 if self._drifted_at is None else elapsed - self._drifted_at
             self._rise(highest + silence, WatermarkStatus.DRIFTING)
-            self._drifted_at = elapsed
+            self._drifted_at = self.moves_at = elapsed
         else:
             self._rise(max(times), WatermarkStatus.IDLE)
 

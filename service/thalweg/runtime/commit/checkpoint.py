@@ -16,6 +16,6 @@ class Checkpoint:
     """The results and repartition frames that the outbox has not sent early."""
     slots: Sequence[SlotCheckpoint]
     offsets: Mapping[Partition, GroupOffset]
-    """The offset of every input that the worker owns, moved or not. A commit with none would fence no zombie."""
+    """The offset of every input of those slots, or else of some slot. A commit with none would fence no zombie."""
     generation: Generation
     """The generation of the group under which the worker may write all this."""

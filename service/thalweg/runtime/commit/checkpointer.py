@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from itertools import islice
 
 from thalweg.broker.interface import Generation, Member
 from thalweg.runtime.commit.checkpoint import Checkpoint
@@ -61,16 +62,18 @@ class Checkpointer:
     def _cut(self, now: float, *, finishing: bool, even_if_empty: bool) -> Checkpoint | None:
         outbox, slots = self._services.outbox, self._slots.values()
         every_slot = self._schedule.includes_every_slot(now)
-        all_watermarks = finishing or self._schedule.includes_all_watermarks(now)
-        self._fetcher.pass_markers()
-        for slot in slots:
-            for task in slot.tasks:
-                task.before_commit()
+        if thorough := self._schedule.is_thorough(now) or finishing or every_slot:
+            self._fetcher.pass_markers()
+        for task in self._services.agenda.awake():
+            task.before_commit()
         self._schedule.note_cutting()
-        cut = [(slot, slot.checkpoint()) for slot in slots]
-        parts = [part for _, part in cut if part.has_changed or every_slot]
-        has_output = outbox.written_bytes or (all_watermarks and outbox.has_unsent_watermarks)
+        cut = [slot.checkpoint() for slot in slots if every_slot or slot.has_news(thorough=thorough)]
+        parts = [part for part in cut if part.has_changed or every_slot]
+        broadcasts = outbox.due_broadcasts(at_once=finishing or self._services.tuning.prompt)
+        has_output = outbox.written_bytes or broadcasts or (thorough and outbox.publisher.is_behind)
         if not (slots and (parts or has_output or even_if_empty)):
             return None
-        offsets = {input_: offset for slot, part in cut for input_, offset in slot.group_offsets(part.progress).items()}
-        return Checkpoint(outbox.take(all_watermarks=all_watermarks), parts, offsets, self._generation())
+        progress = {self._slots[part.number]: part.progress for part in parts}
+        progress = progress or {slot: slot.committed.progress for slot in islice(slots, 1)}
+        offsets = {input_: at for slot, its in progress.items() for input_, at in slot.group_offsets(its).items()}
+        return Checkpoint(outbox.take(broadcasts, publishing=thorough), parts, offsets, self._generation())

@@ -1,16 +1,16 @@
 """When a worker commits."""
 
-from collections.abc import Iterator, Mapping, Sized
+import math
+from collections.abc import Mapping, Sized
 from typing import Final
 
 from thalweg.runtime.fetch.fetcher import Fetcher
 from thalweg.runtime.memory import Cache
 from thalweg.runtime.slot.services import Services
 from thalweg.runtime.slot.slot import Slot
-from thalweg.runtime.slot.task import Task
 
 _QUIET_INTERVAL: Final = 1.0
-"""The interval for commits under a long backlog or that only move progress, and for watermarks that go without rows."""
+"""The interval for commits under a long backlog or that only move progress, and for those that are thorough."""
 _REFRESH_EVERY: Final = 3600.0
 """Kafka expires the offsets of topics that the group does not subscribe to, unless they are sent again."""
 
@@ -27,7 +27,7 @@ class CommitSchedule:
         self._clock, self._outbox = services.clock, services.outbox
         self._interval = services.settings.commit_interval
         self._prompt = services.tuning.prompt
-        self._slots = slots
+        self._slots, self._agenda = slots, services.agenda
         self._fetcher = fetcher
         self._cache = cache
         self._queries = queries
@@ -37,13 +37,13 @@ class CommitSchedule:
         """The size of the commit that is under way."""
         self._refresh_requested = False
         now = self._clock.elapsed()
-        self._committed_at = self._looked_at = self._watermarks_sent_at = self._refreshed_at = self._caught_up_at = now
+        self._committed_at = self._looked_at = self._thorough_at = self._refreshed_at = self._caught_up_at = now
 
     def is_due(self) -> bool:
         """Whether to commit at the end of a poll."""
-        now = self._clock.elapsed()
-        caught_up = self._fetcher.caught_up and not any(task.busy for task in self._tasks())
-        if any(task.awaits_commit for task in self._tasks()) and now - self._committed_at >= self._interval:
+        now, tasks = self._clock.elapsed(), self._agenda.awake()
+        caught_up = self._fetcher.caught_up and not any(task.busy for task in tasks)
+        if any(task.awaits_commit for task in tasks) and now - self._committed_at >= self._interval:
             return True
         if self._prompt:
             return caught_up
@@ -75,13 +75,16 @@ class CommitSchedule:
         """Asks for a commit soon, with the progress of every slot whether or not it has changed."""
         self._refresh_requested = True
 
+    def request_thorough(self) -> None:
+        self._thorough_at = -math.inf
+
     def includes_every_slot(self, now: float) -> bool:
         return self._refresh_requested or now - self._refreshed_at >= _REFRESH_EVERY
 
-    def includes_all_watermarks(self, now: float) -> bool:
-        """Whether this checkpoint also sends watermarks to the partitions that get no rows. Ask once for each."""
-        if due := self._prompt or now - self._watermarks_sent_at >= _QUIET_INTERVAL:
-            self._watermarks_sent_at = now
+    def is_thorough(self, now: float) -> bool:
+        """Whether this checkpoint also has what can wait, such as watermarks for other apps. Ask once for each."""
+        if due := self._prompt or now - self._thorough_at >= _QUIET_INTERVAL:
+            self._thorough_at = now
         return due
 
     def note_cutting(self) -> None:
@@ -106,12 +109,11 @@ class CommitSchedule:
     def _uncommitted_bytes(self) -> int:
         return self._outbox.written_bytes + sum(slot.stores.dirty_bytes() for slot in self._slots.values())
 
-    def _tasks(self) -> Iterator[Task]:
-        return (task for slot in self._slots.values() for task in slot.tasks)
-
     def _has_work(self) -> bool:
-        waiting = self._outbox.written_bytes or self._refresh_requested or len(self._queries)
-        return bool(waiting) or any(task.touched and not task.is_mid_batch for task in self._tasks())
+        if self._outbox.written_bytes or self._refresh_requested or len(self._queries):
+            return True
+        touched = any(task.touched and not task.is_mid_batch for task in self._agenda.awake())
+        return touched or bool(self._outbox.due_broadcasts())
 
     def _has_long_waited(self, now: float) -> bool:
         return now - self._looked_at >= max(self._interval, _QUIET_INTERVAL)

@@ -197,16 +197,17 @@ class Layout:
     def alike(self) -> dict[Step, list[Step]]:
         return partitioned_alike(self.plan)
 
-    def partitions(self, step: Step) -> list[Partition]:
-        """Returns all the partitions of a source or a shuffle. A source may have more than its width."""
+    def partitions(self, step: Step, slot: int | None = None) -> list[Partition]:
+        """Returns the partitions of a source or a shuffle, or one slot's. A source may have more than its width."""
         topic = self.names.read_by(step)
         count = self.topics[topic].partitions if step in self.plan.sources else self.widths[step]
-        return [Partition(topic, number) for number in range(count)]
+        numbers = range(count) if slot is None else range(slot, count, self.widths[step])
+        return [Partition(topic, number) for number in numbers]
 
     def inputs(self, slot: int) -> dict[Partition, Step]:
         """Returns the partitions that a slot reads, each with its source or shuffle, and a topic's in rising order."""
         steps = (step for step in self.plan.steps if step in self.alike and slot < self.widths[step])
-        return {partition: step for step in steps for partition in self.partitions(step)[slot :: self.widths[step]]}
+        return {partition: step for step in steps for partition in self.partitions(step, slot)}
 
     def slot_reading(self, partition: Partition) -> int:
         """Returns the slot of a partition of a source or of an internal topic."""

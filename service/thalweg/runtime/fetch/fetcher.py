@@ -10,12 +10,17 @@ from thalweg.operators.plan import Plan, Step
 from thalweg.runtime.fetch.fairness import FetchFairness
 from thalweg.runtime.fetch.fences import Fences
 from thalweg.runtime.formats.reading import ReadSizer
+from thalweg.runtime.slot.agenda import Agenda
+from thalweg.runtime.slot.following import FollowingInput
 from thalweg.runtime.slot.inputs import Input, SourceInput
 
 _FETCH_WHILE_BUSY: Final = 0.1
 _SLOW_AFTER: Final = 1.0
 _ALIGN_EVERY: Final = 1.0
 _SMALL_LEAD: Final = 60_000
+_MARKERS_PER_SECOND: Final = 320
+"""Of how many partitions it finds the position in a second, once they are too many to do so after every read."""
+_FEW_PARTITIONS: Final = 32
 
 
 class Fetcher:
@@ -25,7 +30,7 @@ class Fetcher:
     A paused partition is unassigned, so that nothing is buffered for it.
     """
 
-    def __init__(self, broker: Broker, plan: Plan, clock: Clock, buffer_bytes: int) -> None:
+    def __init__(self, broker: Broker, plan: Plan, clock: Clock, buffer_bytes: int, agenda: Agenda) -> None:
         self.inputs: dict[Partition, Input] = {}
         self.caught_up = True
         self._stopped: Collection[Step] = ()
@@ -33,14 +38,19 @@ class Fetcher:
         self._sizer = ReadSizer(self._reader, BATCH_ROWS, max(buffer_bytes // 2, BATCH_BYTES))
         self._clock = clock
         self._buffer_bytes = buffer_bytes
+        self._agenda = agenda
         self._assigned: set[Partition] = set()
+        self._paused: set[Partition] | None = None
+        """What was left out when partitions were last assigned. It is `None` if the inputs have changed since."""
+        self._may_be_held: list[Input] = []
+        self._pending: dict[Partition, Input] = {}
         self._busy_since: dict[Partition, float] = {}
         self._slow: set[Partition] = set()
         self._ahead: set[Partition] = set()
         self._fairness = FetchFairness()
         self._fences = Fences(broker, clock, self.inputs)
         self._delivered: set[Partition] = set()
-        self._fetched_at = self._aligned_at = clock.elapsed()
+        self._fetched_at = self._aligned_at = self._passed_at = clock.elapsed()
         self._lowest: dict[frozenset[Step], int] = {}
         meetings = {frozenset(plan.time_sources[step]) for step in plan.steps if step.stores}
         self._meetings = [sources for sources in meetings if not any(sources < others for others in meetings)]
@@ -48,6 +58,8 @@ class Fetcher:
     def add(self, inputs: Collection[Input]) -> None:
         self.inputs.update({input_.partition: input_ for input_ in inputs})
         self._fences.add(inputs)
+        self._may_be_held += [input_ for input_ in inputs if input_.held or isinstance(input_, FollowingInput)]
+        self._paused = None
 
     def remove(self, inputs: Iterable[Input]) -> None:
         gone = {input_.partition for input_ in inputs}
@@ -57,13 +69,16 @@ class Fetcher:
             partitions -= gone
         self._fairness.forget(gone)
         self._fences.forget(gone)
+        self._may_be_held = [input_ for input_ in self._may_be_held if input_.partition not in gone]
+        self._paused = None
         for partition in gone:
+            self._pending.pop(partition, None)
             self._busy_since.pop(partition, None)
             del self.inputs[partition]
 
     def stop_only(self, sources: Collection[Step]) -> None:
-        """Fetches nothing more of these sources, for a clean stop. Any that an earlier call named go on."""
-        self._stopped = sources
+        """Fetches nothing more of these sources, for a stop or a drain. Any that an earlier call named go on."""
+        self._stopped, self._paused = sources, None
 
     def fetch(self, wait: float) -> bool:
         """Delivers new records to their inputs, waiting up to `wait` seconds for some. Returns whether any came.
@@ -75,7 +90,8 @@ class Fetcher:
 
     def _fetch(self, wait: float) -> bool:
         now = self._clock.elapsed()
-        self._note_slow(pending := [input_ for input_ in self.inputs.values() if input_.pending], now)
+        self._pending = {partition: input_ for partition, input_ in self._pending.items() if input_.pending}
+        self._note_slow(pending := list(self._pending.values()), now)
         busy = [input_ for input_ in pending if not input_.is_fenced]
         if now - self._aligned_at >= _ALIGN_EVERY:
             self._align()
@@ -96,6 +112,7 @@ class Fetcher:
 
     def pass_markers(self) -> None:
         """Moves offsets past commit markers and aborted records, so that an idle partition's lag is 0."""
+        self._passed_at = self._clock.elapsed()
         settled = [partition for partition in self._assigned if not self.inputs[partition].pending]
         for partition, position in self._reader.positions(settled).items():
             self.inputs[partition].skip_to(position)
@@ -111,9 +128,12 @@ class Fetcher:
     def _read(self, wait: float) -> bool:
         fetched, is_short = self._sizer.read(wait), self._sizer.was_short
         for records in fetched:
-            self.inputs[records.partition].deliver(records)
+            input_ = self._pending[records.partition] = self.inputs[records.partition]
+            input_.deliver(records)
+            self._agenda.wake_reader(input_)
             self._delivered.add(records.partition)
-        if is_short:
+        width, since = len(self._assigned), self._clock.elapsed() - self._passed_at
+        if is_short and (width < _FEW_PARTITIONS or since >= width / _MARKERS_PER_SECOND):
             self.pass_markers()
         # A short read alone may only mean that the next fetch is on its way.
         slow = any(self.inputs[partition].halt is None for partition in self._slow)
@@ -147,13 +167,16 @@ class Fetcher:
                     input_.trim(share)
 
     def _pause_and_resume(self) -> None:
-        wanted = {each.partition for each in self.inputs.values() if not (each.held or each.step in self._stopped)}
-        wanted -= self._slow | self._ahead | self._fairness.yielding
-        if paused := self._assigned - wanted:
-            self._reader.unassign(paused)
+        self._may_be_held = [each for each in self._may_be_held if each.held or isinstance(each, FollowingInput)]
+        held = {each.partition for each in self._may_be_held if each.held}
+        if (paused := held | self._slow | self._ahead | self._fairness.yielding) == self._paused:
+            return
+        wanted = {each.partition for each in self.inputs.values() if each.step not in self._stopped} - paused
+        if unwanted := self._assigned - wanted:
+            self._reader.unassign(unwanted)
         if added := sorted(wanted - self._assigned):
             self._reader.assign({partition: self.inputs[partition].fetch_from for partition in added})
-        self._assigned = wanted
+        self._assigned, self._paused = wanted, paused
 
     def _align(self) -> None:
         """Among sources that meet in a step and have a backlog, pauses those that are far ahead in time.

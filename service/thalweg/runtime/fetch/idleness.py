@@ -1,32 +1,38 @@
 """Decides when a source partition is idle: silent for long enough, and really at its end."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Final
 
 from thalweg.broker.errors import UnavailableError
 from thalweg.broker.interface import Broker
 from thalweg.core.clock import Clock, elapsed_millis
 from thalweg.core.watermarks import WatermarkStatus
+from thalweg.runtime.slot.agenda import Agenda
 from thalweg.runtime.slot.inputs import SourceInput
 
 _ASK_EVERY: Final = 500
+_MILLIS_A_SOURCE: Final = 5
+"""The more partitions there are, the less often all are looked at."""
 _TIMEOUT: Final = 2.0
 
 
 class IdlenessDetector:
     """Asks the brokers, now and then, whether the silent partitions really have nothing more to read."""
 
-    def __init__(self, broker: Broker, clock: Clock) -> None:
+    def __init__(self, broker: Broker, clock: Clock, agenda: Agenda) -> None:
         self._broker = broker
         self._clock = clock
+        self._agenda = agenda
         self._ask_at = elapsed_millis(clock)
 
-    def check(self, sources: Sequence[SourceInput], *, at_once: bool) -> None:
+    def check(self, sources: Iterable[SourceInput], *, at_once: bool) -> None:
         now = elapsed_millis(self._clock)
         if now < self._ask_at and not at_once:
             return
+        sources = list(sources)
         silent = [source for source in sources if _in_question(source, now)]
         if not silent:
+            self._ask_at = now + min(_MILLIS_A_SOURCE * len(sources), _ASK_EVERY)
             return
         self._ask_at = now + _ASK_EVERY
         try:
@@ -35,10 +41,13 @@ class IdlenessDetector:
         except UnavailableError:
             ends = {}
         for source in silent:
+            before = source.status
             if source.partition in ends:
                 source.note_log_end(ends[source.partition])
             else:
                 source.mark_active()
+            if source.status is not before:
+                self._agenda.wake_reader(source)
 
 
 def _in_question(source: SourceInput, now: int) -> bool:

@@ -88,6 +88,11 @@ def pack(
         yield from pack(rows.slice(start, start + part), watermarks if last else {}, ingest_times, only_for, own_spans)
 
 
+def pack_watermarks(watermarks: Mapping[int, Watermark]) -> bytes:
+    """Returns a frame with no rows."""
+    return FRAME.encode(Frame(watermarks=dict(watermarks)))
+
+
 def unpack(data: bytes | None, where: str) -> Frame:
     frame = FRAME.decode(data, where)
     count = len(frame.keys)

@@ -186,6 +186,11 @@ class Dataflow:
         times = (runner.next_processing_time() for runner in self._operating)
         return min((time for time in times if time is not None), default=None)
 
+    def watermarks_move_at(self) -> int | None:
+        """Returns the earliest `WatermarkTracker.moves_at` of the steps."""
+        times = (runner.tracker.moves_at for runner in self.runners.values())
+        return min((time for time in times if time is not None), default=None)
+
     def on_processing_time(self, limit: int) -> int:
         """Does up to `limit` of what the clock has made due in each step. Returns `limit` if more is due, or else 0."""
         return limit if sum(runner.on_processing_time(limit) for runner in self._operating) else 0

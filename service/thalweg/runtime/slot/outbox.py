@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from itertools import compress
 from operator import ne
 from typing import Final, NamedTuple
@@ -66,7 +66,7 @@ class Outbox:
         self._send = send
         # Frames for many partitions take longer to fill.
         self._send_at = max(_SEND_AT_BYTES, layout.slots * _BYTES_A_PARTITION)
-        self._shuffles = {step: ShuffleBuffer(step, layout, registry) for step in layout.plan.shuffles}
+        self._shuffles = {step: ShuffleBuffer(step, layout, registry, clock) for step in layout.plan.shuffles}
         self._names = layout.names
         self._framed_topics = {
             *map(self._names.read_by, self._shuffles),
@@ -135,7 +135,7 @@ class Outbox:
 
     @stageable
     def set_watermark(self, shuffle: Step, slot: int, watermark: Watermark) -> None:
-        self._shuffles[shuffle].set_watermark(slot, watermark)
+        self._shuffles[shuffle].watermarks.set(slot, watermark)
 
     @stageable
     def publish_watermark(self, sink: Step, slot: int, watermark: Watermark) -> None:
@@ -144,24 +144,25 @@ class Outbox:
     def forget_slot(self, slot: int) -> None:
         self.publisher.forget(slot)
         for buffer in self._shuffles.values():
-            buffer.forget(slot)
+            buffer.watermarks.forget(slot)
 
-    @property
-    def has_unsent_watermarks(self) -> bool:
-        return self.publisher.is_behind or any(buffer.has_unsent_watermarks() for buffer in self._shuffles.values())
+    def due_broadcasts(self, *, at_once: bool = False) -> list[Step]:
+        """Returns the shuffles whose watermarks should go even where no rows do. `at_once` lets none wait."""
+        senders = ((step, buffer.watermarks) for step, buffer in self._shuffles.items())
+        return [step for step, sender in senders if (sender.is_behind if at_once else sender.is_due)]
 
-    def take(self, *, all_watermarks: bool) -> list[Outgoing]:
-        """Returns all the rows. Watermarks go with them, and with `all_watermarks` also where there are no rows."""
+    def take(self, broadcasts: Container[Step] = (), *, publishing: bool = False) -> list[Outgoing]:
+        """Returns all the rows, with the watermarks that go along, and any for other apps if it is `publishing`."""
         now = self._clock.now()
-        for buffer in self._shuffles.values():
-            for partition, packed in buffer.take_frames(all_watermarks).items():
+        for step, buffer in self._shuffles.items():
+            for partition, packed in buffer.take_frames(broadcast=step in broadcasts).items():
                 self._ready.append(_framed(buffer.topic, partition, packed, now))
         for (step, slot), batches in self._deliveries.items():
             packed = list(frames.pack(Batch.joined(batches), {}, [], []))
             self._ready.append(_framed(self._names.delivery(step), slot, packed, now))
         self._deliveries.clear()
         self.publisher.note_cut()
-        if all_watermarks and (published := self.publisher.take(now)):
+        if publishing and (published := self.publisher.take(now)):
             self._ready.append(Outgoing(self.publisher.topic, published, 0))
         ready, self._ready, self._held_bytes = self._ready, [], 0
         return ready
@@ -184,7 +185,7 @@ class Outbox:
         self._held_bytes += size
         self.written_bytes += size
         if not self.holds and self._held_bytes >= self._send_at:
-            self._send(self.take(all_watermarks=False))
+            self._send(self.take())
 
 
 def _framed(topic: str, partition: int, packed: list[bytes], now: int) -> Outgoing:

@@ -16,6 +16,7 @@ from thalweg.runtime.deployment.topics import Layout
 from thalweg.runtime.memory import BatchSizer, MemoryBudget
 from thalweg.runtime.metrics import WorkerMetrics
 from thalweg.runtime.settings import Settings
+from thalweg.runtime.slot.agenda import Agenda
 from thalweg.runtime.slot.error_handler import ErrorHandler
 from thalweg.runtime.slot.event_loop import EventLoop
 from thalweg.runtime.slot.followed import FollowedApps
@@ -74,6 +75,10 @@ class Services:
     @cached_property
     def key_sampler(self) -> KeySampler:
         return KeySampler(self.layout.plan, self.clock)
+
+    @cached_property
+    def agenda(self) -> Agenda:
+        return Agenda(self.clock)
 
     @cached_property
     def tracing(self) -> "Tracing | None":

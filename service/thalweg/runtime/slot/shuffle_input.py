@@ -40,7 +40,9 @@ class ShuffleInput(Input):
         return list(self.senders.values())
 
     def progress(self) -> InputProgress:
-        heard = {sender: watermark for sender, watermark in self.senders.items() if sender not in self._unreported}
+        heard = dict(self.senders)
+        for sender in self._unreported:
+            del heard[sender]
         return InputProgress(self.offset, self._rows_done, heard)
 
     def has_reached(self, offset: int) -> bool:
@@ -79,12 +81,13 @@ class ShuffleInput(Input):
 
     def _close_frame(self, frame: frames.Frame) -> bool:
         """Returns whether a sender woke or went idle, which later steps must hear before they see further rows."""
-        changed = False
+        changed, senders = False, self.senders
         for sender, watermark in frame.watermarks.items():
-            if before := self.senders.get(sender):
-                self.senders[sender] = Watermark(max(before.time, watermark.time), watermark.status)
-                self._unreported.discard(sender)
+            if before := senders.get(sender):
+                senders[sender] = watermark if watermark >= before else Watermark(before.time, watermark.status)
                 changed |= before.status is not watermark.status
+        if self._unreported:
+            self._unreported -= frame.watermarks.keys()
         self._frame, self._rows_done = None, 0
         self._pass(1)
         return changed

@@ -50,10 +50,12 @@ class SlotCheckpoint:
     changes: Mapping[str, Changes]
     progress: Progress
     last: Committed
+    is_first: bool = False
+    """Whether the slot has just begun to run. Its restore may have added to `last` what Kafka does not have yet."""
 
     @property
     def has_changed(self) -> bool:
-        return bool(self.changes) or self.progress != self.last.progress
+        return self.is_first or bool(self.changes) or self.progress != self.last.progress
 
     @property
     def padding(self) -> int:
@@ -75,6 +77,7 @@ class Slot:
         layout, saved = services.layout, restored.committed.progress
         self._changelogs = layout.changelogs(number)
         self._repairs = restored.repairs
+        self._is_new = True
         self._services = services
         stages = ([step for step in stage if number < layout.widths[step]] for stage in layout.plan.stages)
         self.tasks = [
@@ -113,9 +116,19 @@ class Slot:
     def name_heirs(self, heirs: list[str]) -> None:
         self.heirs = heirs
 
+    @property
+    def has_new_heirs(self) -> bool:
+        return self.heirs != self.committed.progress.heirs
+
+    def has_news(self, *, thorough: bool) -> bool:
+        """Whether it has anything to add to a checkpoint. What can wait for a second counts only if `thorough`."""
+        if self._is_new or self.has_new_heirs or any(task.has_news(thorough=thorough) for task in self.tasks):
+            return True
+        return thorough and [lane.progress() for lane in self.lanes.values()] != [*self.committed_lanes().values()]
+
     def checkpoint(self) -> SlotCheckpoint:
         """Takes what the tasks that are between batches have done. Then `apply` must follow, or an abort."""
-        tasks, before = [task for task in self.tasks if not task.is_mid_batch], self.committed.progress
+        tasks, before = [task for task in self.tasks if task.has_news(thorough=True)], self.committed.progress
         inputs, steps, reported = dict(before.inputs), dict(before.steps), set(before.reported_to)
         for task in tasks:
             task.join_checkpoint()
@@ -135,7 +148,8 @@ class Slot:
         progress = msgspec.structs.replace(
             before, lanes=lanes, inputs=inputs, steps=steps, reported_to=sorted(reported), heirs=self.heirs
         )
-        return SlotCheckpoint(self.number, self._changelogs, changes, progress, self.committed)
+        is_first, self._is_new = self._is_new, False
+        return SlotCheckpoint(self.number, self._changelogs, changes, progress, self.committed, is_first)
 
     def group_offsets(self, progress: Progress) -> dict[Partition, GroupOffset]:
         partitions = (input_.partition for input_ in self.inputs)

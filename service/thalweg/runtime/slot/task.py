@@ -5,6 +5,7 @@ from itertools import chain
 from time import perf_counter
 from typing import Final, NamedTuple
 
+from thalweg.core.clock import elapsed_millis
 from thalweg.core.time import END_OF_TIME
 from thalweg.core.watermarks import WatermarkStatus
 from thalweg.operators.operator import BATCH_ROWS
@@ -50,6 +51,10 @@ class Task:
         self.steps = steps
         self.touched = False
         """Whether it has handled anything since it last joined a checkpoint."""
+        self._has_run = True
+        """The same, but also true if only the clock or a silence has moved a watermark, which asks for no commit."""
+        self._knows_inputs = False
+        """Whether the steps have been given the inputs' watermarks since those may last have changed."""
         self._follows_clock = True
         self._services = services
         concurrency = max((step.concurrency for step in steps if step.longest_wait is not None), default=0)
@@ -80,6 +85,9 @@ class Task:
         for source in self.sources:
             if source.offset < input_ends[source.partition]:
                 source.mark_active()
+        self._saved_offsets = self._offsets()
+        self._always_ticks = any(each.source.processing_time or each.source.follow for each in self.sources)
+        services.agenda.add(self)
 
     @property
     def is_mid_batch(self) -> bool:
@@ -115,7 +123,8 @@ class Task:
             return self._fiber.resume()
         if self.awaits_commit or self._cancelled:
             return False
-        bootstrapped = self.bootstrap.update()
+        if bootstrapped := self.bootstrap.update():
+            self._has_run, self._knows_inputs = True, False
         due = self.dataflow.next_processing_time() if self._follows_clock else None
         if worked := self.busy or (due is not None and due <= self._services.clock.now()):
             self._touch()
@@ -123,12 +132,25 @@ class Task:
         return worked or bootstrapped
 
     def tick(self) -> None:
-        """Lets the clock move the watermarks that follow it."""
-        if self._follows_clock and not (self.is_mid_batch or self.awaits_commit or self._cancelled):
+        """Lets the clock move the watermarks that follow it. If none does and no work is left, it goes to sleep."""
+        if not self._follows_clock or self.is_mid_batch or self.awaits_commit or self._cancelled:
+            return
+        clock, moves_at = self._services.clock, self.dataflow.watermarks_move_at()
+        if self._always_ticks or not self._knows_inputs or (moves_at is not None and moves_at <= elapsed_millis(clock)):
             for source in self.sources:
                 if source.source.processing_time:
-                    source.advance(self._services.clock.now())
+                    source.advance(clock.now())
             self._start(self._propagate)
+        elif not (self._has_run or self.busy or any(each.pending for each in self.inputs)) and self.bootstrap.is_done:
+            self._services.agenda.let_sleep(self, self.dataflow.next_processing_time(), moves_at)
+
+    def note_outside_change(self) -> None:
+        """Has the next tick look at its inputs' watermarks, unless a batch does so first."""
+        self._knows_inputs = False
+
+    def has_news(self, *, thorough: bool) -> bool:
+        """Whether it has anything to add to a checkpoint. Only a `thorough` one cares for passed commit markers."""
+        return not self.is_mid_batch and (self._has_run or (thorough and self._offsets() != self._saved_offsets))
 
     def ignore_clock(self) -> None:
         """Keeps the clock from moving watermarks and firing timers from now on, so that the work can run out."""
@@ -136,14 +158,15 @@ class Task:
 
     def before_commit(self) -> None:
         """Has the steps emit what they send once a commit. If that needs async calls, it misses this commit."""
-        if not self.is_mid_batch:
+        if self._has_run and not self.is_mid_batch:
             self._start(self.dataflow.before_commit)
         while self.holds_up_commit:
             self._fiber.resume()
 
     def join_checkpoint(self) -> None:
         """Adds what it has held back to the commit that is being cut."""
-        self.touched = False
+        self.touched = self._has_run = False
+        self._saved_offsets = self._offsets()
         self._limit.note_checkpoint()
         for call in self._staged or ():
             call()
@@ -166,9 +189,14 @@ class Task:
     def cancel(self) -> None:
         """Ends the task for good, in the middle of a batch if need be."""
         self._cancelled = True
+        self._services.agenda.remove(self)
         self._fiber.cancel()
 
+    def _offsets(self) -> list[int]:
+        return [input_.offset for input_ in self.inputs]
+
     def _start(self, job: Callable[[], None]) -> None:
+        self._has_run = True
         self._begin_batch(0)
         self._fiber.start(job)
         if self.is_mid_batch:
@@ -200,6 +228,7 @@ class Task:
         return input_.is_ready and (input_.step in self.bootstrap.tables or not self.replayer.has_backlog)
 
     def _propagate(self) -> None:
+        self._knows_inputs = True
         self._emit(self.dataflow.propagate_watermarks)
         if not self.dataflow.propagating:
             self.dataflow.send_watermarks(self.bootstrap.withholds)

@@ -5,9 +5,9 @@ from typing import Final
 
 from thalweg.core.clock import Clock
 from thalweg.operators.plan import Step
+from thalweg.runtime.slot.agenda import Agenda
 from thalweg.runtime.slot.task import Task
 from thalweg.runtime.worker.health import BatchAbandonedError
-from thalweg.runtime.worker.slots import SlotManager
 
 WAIT_FOR_CALLS: Final = 0.01
 
@@ -18,9 +18,9 @@ class TaskRunner:
     Whenever it gives a batch up, it raises `BatchAbandonedError`, and the worker must abort.
     """
 
-    def __init__(self, slots: SlotManager, clock: Clock, between_slices: Callable[[], None]) -> None:
+    def __init__(self, agenda: Agenda, clock: Clock, between_slices: Callable[[], None]) -> None:
         """`between_slices` is called several times a second while a batch holds the commit up."""
-        self._slots = slots
+        self._agenda = agenda
         self._clock = clock
         self._between_slices = between_slices
         self._running: Task | None = None
@@ -51,7 +51,7 @@ class TaskRunner:
             raise BatchAbandonedError("a commit could not wait for a long batch")
 
     def mid_batch(self) -> list[Task]:
-        return [task for task in self._slots.tasks() if task.is_mid_batch]
+        return [task for task in self._agenda.awake() if task.is_mid_batch]
 
     def running_step(self) -> Step | None:
         """Returns the step whose call the worker is in, if any. Any thread may call it."""

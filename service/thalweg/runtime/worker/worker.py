@@ -149,13 +149,14 @@ class Worker:
             size,
             ReplayFeed(broker, layout, registry, clock, prompt=tuning.prompt),
         )
-        self.fetcher = Fetcher(broker, plan, clock, budget.reader)
+        self.agenda = services.agenda
+        self.fetcher = Fetcher(broker, plan, clock, budget.reader, services.agenda)
         self.slots = SlotManager(broker, services, self.fetcher, lambda *read: self.ownership.admit(*read))
         self.standbys = Standbys(broker, services)
         self.key_sampler = services.key_sampler
         me = settings.instance_id or identity
         self.ownership: Ownership = Ownership(broker, services, self.slots, self.standbys, me, self._on_evicted)
-        self.tasks = TaskRunner(self.slots, clock, self._between_slices)
+        self.tasks = TaskRunner(services.agenda, clock, self._between_slices)
         self.cache = Cache(self._stores, tuning.cache_bytes or budget.cache, opened.kept.values())
         self._schedule = CommitSchedule(services, self.slots.running, self.fetcher, self.cache, self.queries)
         self._checkpointer = Checkpointer(
@@ -168,7 +169,7 @@ class Worker:
         )
         self._growth = GrowthWatch(broker, services)
         self.deliveries = Deliveries(broker, services, self.slots.running, self._schedule.request_refresh)
-        self._idleness = IdlenessDetector(broker, clock)
+        self._idleness = IdlenessDetector(broker, clock, services.agenda)
         self._housekeeping = Housekeeping(broker, disks, guard, clock.elapsed())
 
         self.name = settings.instance_id or identity[:8]
@@ -233,8 +234,6 @@ class Worker:
         if (restorer := self.slots.restorer).restores:
             moved, started = self.slots.restore(wait := wait / 10)
             worked |= moved
-            if started:
-                self._schedule.request_refresh()
         if self.ownership.revise_lists(any_started=started):
             self.tasks.finish_batches(_PATIENCE_AT_HAND_OVER if self.ownership.is_handing_over else 0.0)
             worked |= self._commit()
@@ -245,12 +244,15 @@ class Worker:
         worked |= self.deliveries.poll()
         if self.deliveries.are_under_way:
             wait = min(wait, WAIT_FOR_DELIVERIES)
-        worked |= self._services.replays.poll(
+        if self._services.replays.poll(
             task.replayer.lowest for slot in self.slots.running.values() for task in slot.tasks
-        )
+        ):
+            self.agenda.wake_all()
+            worked = True
         worked |= self._fetch(0.0 if worked else wait)
+        self.agenda.wake_due()
         self._tick()
-        for task in self.slots.tasks():
+        for task in self.agenda.awake():
             if self.tasks.run(task, task.process):
                 worked = True
                 if self._schedule.is_overdue():
@@ -296,18 +298,19 @@ class Worker:
         self._ticked_at = now
         self.losses.tell(now)
         self._services.followed.poll(draining=self._draining)
-        sources = [source for slot in self.slots.running.values() for source in slot.sources]
+        sources = (source for slot in self.slots.running.values() for source in slot.sources)
         if self._inputs_ended:
             for source in sources:
                 source.end()
+                self.agenda.wake_reader(source)
         elif not self._draining:
             self._idleness.check(sources, at_once=self.tuning.prompt)
-        for task in self.slots.tasks():
+        for task in self.agenda.awake():
             self.tasks.run(task, task.tick)
 
     def _check_halted_inputs(self) -> None:
         """A record that cannot be read stops its partition exactly there, so all before it is committed first."""
-        for input_ in (input_ for task in self.slots.tasks() if not task.is_mid_batch for input_ in task.inputs):
+        for input_ in (input_ for task in self.agenda.awake() if not task.is_mid_batch for input_ in task.inputs):
             if isinstance(input_.halt, OutageError):
                 if self.health.wait_out(input_.halt):
                     input_.retry()
@@ -322,6 +325,8 @@ class Worker:
         With `inputs_ended`, nothing more is read from them, and their watermarks go to the end of time.
         """
         self._draining, self._inputs_ended = True, inputs_ended
+        if inputs_ended:
+            self.fetcher.stop_only(self.layout.plan.sources)
         self.ownership.stop_keeping_lists()
 
     def _stores(self) -> Iterator[KeyValueStore[Any]]:
@@ -339,6 +344,7 @@ class Worker:
         finishing, publisher = finishing or self._inputs_ended or self.stopping, self._services.outbox.publisher
         try:
             self.tasks.finish_batches(patience)
+            self._schedule.request_thorough()
             self._commit(finishing=finishing)
             if finishing and publisher.is_behind:
                 self._commit(finishing=True)  # Other apps are told only of what an earlier commit has made true.

@@ -1,0 +1,18 @@
+"""Checks that no task sleeps through work, or through a change of its watermarks."""
+
+from copy import copy
+
+from thalweg.core.watermarks import NO_WATERMARK
+
+
+def audit_sleepers(worker):
+    """Audits a worker that is between two polls."""
+    awake = worker.agenda.awake()
+    for slot in worker.slots.running.values():
+        for task in (task for task in slot.tasks if task not in awake):
+            assert not (task.busy or task.touched or task.is_mid_batch or any(each.pending for each in task.inputs))
+            for step, runner in task.dataflow.runners.items():
+                tracker = copy(runner.tracker)
+                if tracker.moves_at is None:
+                    tracker.follow(runner._inputs() or [NO_WATERMARK], worker.clock.now())
+                    assert tracker.output(step.hold_back) == runner.output_watermark, f"{step.label} is stuck"
