@@ -20,6 +20,8 @@ GAP: Final = 14
 TITLE: Final = "Records a second on one core, exactly once. Each job has its own scale."
 LEADS_TITLE: Final = "Nexmark: thalweg's speed as a multiple of Flink SQL's. One core each, exactly once."
 LEADS_X: Final = 240
+YARDSTICKS: Final = ("consume", "thalweg, no shuffle")
+"""Rows that do another job than their scenario's."""
 OURS: Final = "#0b6e99"
 GREY: Final = "#a9b1ba"
 
@@ -29,7 +31,7 @@ def draw(trials: Sequence[Trial]) -> str:
     shapes = []
     y = 40
     for trial in trials:
-        rounds = {label: trial.by_round(label, "speed") for label in trial.labels if label != "consume"}
+        rounds = {label: trial.by_round(label, "speed") for label in trial.labels if label not in YARDSTICKS}
         speeds = {label: median(found.values()) for label, found in rounds.items() if found}
         if "thalweg" not in speeds or len(speeds) == 1:
             continue

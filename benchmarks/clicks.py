@@ -43,6 +43,8 @@ class Clicks:
     users: int = 100_000
     spread: Literal["uniform", "in-turn", "skewed"] = "uniform"
     """How users are drawn. "skewed" visits each once, in turn, and then follows Zipf's law."""
+    hot_share: float = 0.0
+    """The share of the clicks that go to one product, before the rest are spread over all."""
     partitions: int = 4
     encoding: Literal["json", "avro"] = "json"
     padding: int = 0
@@ -97,7 +99,7 @@ def generate(clicks: Clicks) -> Columns:
         return _orders(clicks)
     return Columns(
         users=_users(clicks),
-        products=Random("products").choices([f"product-{number}" for number in range(1000)], k=clicks.records),
+        products=_products(clicks),
         cents=Random("cents").choices(range(10_000), k=clicks.records),
         times=_times(range(clicks.records), START + DISORDER),
     )
@@ -113,6 +115,12 @@ def _orders(orders: Clicks) -> Columns:
 def _times(positions: range, start: int) -> list[int]:
     delays = Random(start).choices(range(DISORDER), k=len(positions))
     return [start + n * MINUTE // CLICKS_A_MINUTE - delay for n, delay in zip(positions, delays, strict=True)]
+
+
+def _products(clicks: Clicks) -> list[str]:
+    names = [f"product-{number}" for number in range(1000)]
+    products, heat = Random("products").choices(names, k=clicks.records), Random("heat")
+    return [names[0] if heat.random() < clicks.hot_share else name for name in products]
 
 
 def _users(clicks: Clicks) -> list[str]:

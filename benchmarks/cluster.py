@@ -14,7 +14,7 @@ from confluent_kafka import (
     Producer,
     TopicPartition,
 )
-from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec  # type: ignore[attr-defined]
+from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, OffsetSpec  # type: ignore[attr-defined]
 
 from benchmarks.answers import Message
 from benchmarks.clicks import CLOSING
@@ -45,6 +45,10 @@ class Cluster:
 
     def topics(self) -> set[str]:
         return set(self._admin.list_topics(timeout=TIMEOUT).topics)
+
+    def broker_setting(self, name: str) -> str:
+        broker = ConfigResource("broker", str(min(self._admin.list_topics(timeout=TIMEOUT).brokers)))
+        return self._admin.describe_configs([broker])[broker].result()[name].value or ""
 
     def create(self, topic: str, partitions: int) -> None:
         new = NewTopic(topic, partitions, config={"retention.ms": "-1"})  # the clicks' timestamps are old

@@ -1,4 +1,4 @@
-"""Several instances of one app, each with one standby for its slots, and whether they have shared the work out."""
+"""Several instances of one app, and whether they have shared the work out."""
 
 import time
 import urllib.request
@@ -34,15 +34,18 @@ class Share(NamedTuple):
 class Group(ExitStack):
     """Starts and ends instances by name. An instance that is started again finds its disk. Use it in a `with` block."""
 
-    def __init__(self, rig: Rig, case: Case, app: str, inputs: Sequence[str], commit_ms: int) -> None:
+    def __init__(
+        self, rig: Rig, case: Case, app: str, inputs: Sequence[str], commit_ms: int, standbys: int = 1
+    ) -> None:
         super().__init__()
         self.members: dict[str, Running] = {}
         self._rig, self._case, self._app, self._inputs, self._commit_ms = rig, case, app, inputs, commit_ms
+        self._standbys = standbys
         self._ports: dict[str, int] = {}
 
     def start(self, name: str) -> None:
         port = self._ports[name] = free_ports(1)[0]
-        flags = "--standbys", "1", "--kafka", f"session.timeout.ms={SESSION_MS}", "--http", f"127.0.0.1:{port}"
+        flags = f"--standbys={self._standbys}", f"--kafka=session.timeout.ms={SESSION_MS}", f"--http=127.0.0.1:{port}"
         case, settings = replace(self._case, flags=flags), {"SESSION_MS": SESSION_MS, "PORT": port}
         starting = self._rig.start(case, self._app, self._inputs, self._commit_ms, instance=name, more=settings)
         self.members[name] = self.enter_context(starting)
@@ -61,21 +64,19 @@ class Group(ExitStack):
         return Share()  # It is refused until the instance is up.
 
     def is_settled(self) -> bool:
-        """Whether the slots run, evenly spread, and each has a warm standby if there is another instance for it."""
+        """Whether the slots run, evenly spread, and each has the warm standbys that there are instances for."""
         shares, slots = [self.share(name) for name in self.members], self._case.input.partitions
         running, warm = [share.running for share in shares], sum(share.warm for share in shares)
-        return sum(running) == slots and max(running) - min(running) <= 1 and warm == slots * (len(shares) > 1)
+        wanted = slots * min(self._standbys, len(shares) - 1)
+        return sum(running) == slots and max(running) - min(running) <= 1 and warm == wanted
 
     def wait_until(self, what: str, condition: Callable[[], bool], *, patience: float = 1.0) -> None:
         """`patience` multiplies the time limit."""
-        deadline = time.monotonic() + patience * self._rig.time_limit
-        while not condition():
-            for running in self.members.values():
-                running.check()
-            if time.monotonic() > deadline:
-                shares = ", ".join(f"{name}: {self.share(name)}" for name in self.members)
-                raise BenchmarkError(f"out of time while waiting for {what} ({shares})")
-            time.sleep(ASK_EVERY)
+        try:
+            self._rig.wait_until(what, condition, self.members.values(), every=ASK_EVERY, patience=patience)
+        except BenchmarkError as error:
+            shares = ", ".join(f"{name}: {self.share(name)}" for name in self.members)
+            raise BenchmarkError(f"{error} ({shares})") from None
 
     def settle(self) -> None:
         """Waits until the group is settled twice running, since its instances are not asked at the same moment."""

@@ -3,12 +3,18 @@
 import os
 import signal
 import subprocess
+import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Final
 
 from benchmarks.errors import BenchmarkError
+
+_OWN: Final = slice(11, 13)
+"""Where `stat` has the user and system ticks, among the fields after the name in brackets."""
+_CHILDREN: Final = slice(13, 15)
 
 
 class Running:
@@ -30,13 +36,27 @@ class Running:
         return self._process.returncode == 0
 
     def cpu_seconds(self) -> float:
-        return sum(_seconds(stat, with_children=True) for stat in self._read("stat"))
+        """That of the living processes to the nanosecond, and that of their ended children to the tick."""
+        seconds = sum(_seconds(stat, _CHILDREN) for stat in self._read("stat"))
+        for pid in self._pids():
+            with suppress(OSError):
+                seconds += time.clock_gettime(~pid << 3 | 2)  # clock_getcpuclockid(3), which Python lacks
+        return seconds
+
+    def cores_during(self, action: Callable[[], object]) -> float:
+        """The share of a core that it uses while the action runs."""
+        began, before = time.monotonic(), self.cpu_seconds()
+        action()
+        return (self.cpu_seconds() - before) / (time.monotonic() - began)
+
+    def log(self) -> str:
+        return self._log.read_text(errors="replace")
 
     def thread_seconds(self) -> dict[str, float]:
         """The CPU time of the living threads, by name. Linux keeps the first 15 characters of a name."""
         seconds: defaultdict[str, float] = defaultdict(float)
         for stat in self._read("task/*/stat"):
-            seconds[stat.partition("(")[2].rpartition(")")[0]] += _seconds(stat, with_children=False)
+            seconds[stat.partition("(")[2].rpartition(")")[0]] += _seconds(stat, _OWN)
         return dict(seconds)
 
     def peak_mib(self) -> float:
@@ -69,11 +89,16 @@ class Running:
         with suppress(ProcessLookupError):
             os.killpg(self._process.pid, number)
 
+    def _pids(self) -> Iterator[int]:
+        for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+            with suppress(ProcessLookupError):
+                if os.getpgid(pid) == self._process.pid:
+                    yield pid
+
     def _read(self, pattern: str) -> Iterator[str]:
-        for pid in filter(str.isdigit, os.listdir("/proc")):
+        for pid in self._pids():
             with suppress(ProcessLookupError, FileNotFoundError):
-                if os.getpgid(int(pid)) == self._process.pid:
-                    yield from _texts(Path("/proc", pid).glob(pattern))
+                yield from _texts(Path("/proc", str(pid)).glob(pattern))
 
 
 def _texts(paths: Iterable[Path]) -> Iterator[str]:
@@ -82,10 +107,8 @@ def _texts(paths: Iterable[Path]) -> Iterator[str]:
             yield path.read_text(errors="replace")
 
 
-def _seconds(stat: str, *, with_children: bool) -> float:
-    # After the name in brackets, fields 12 to 15 are user and system ticks, then the same of ended children.
-    fields = stat.rpartition(")")[2].split()[11 : 15 if with_children else 13]
-    return sum(map(int, fields)) / os.sysconf("SC_CLK_TCK")
+def _seconds(stat: str, ticks: slice) -> float:
+    return sum(map(int, stat.rpartition(")")[2].split()[ticks])) / os.sysconf("SC_CLK_TCK")
 
 
 @contextmanager

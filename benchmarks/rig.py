@@ -3,7 +3,8 @@
 import os
 import secrets
 import shutil
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import chain
@@ -19,6 +20,7 @@ from benchmarks.answers import JOBS, Answer
 from benchmarks.clicks import CLOSERS, Clicks, Row, closing_rows, generate
 from benchmarks.cluster import Cluster, Record
 from benchmarks.engines import ENGINES, ROOT
+from benchmarks.errors import BenchmarkError
 from benchmarks.process import Running, pinned
 
 LIVE_COMMIT_MS: Final = 100
@@ -75,7 +77,7 @@ class Rig:
             registry = SchemaRegistryClient({"url": self.registry_url})
             schema_id = registry.register_schema(f"{topic}-value", Schema(schemas.CLICK, "AVRO"))
             topic, encode = f"{topic}-schema-{schema_id}", schemas.encoder(schemas.CLICK, schema_id)
-        self.cluster.load(topic, clicks.partitions, with_closers(clicks), _records(clicks, encode))
+        self.cluster.load(topic, clicks.partitions, with_closers(clicks), records_of(clicks, encode))
         return topic
 
     def topics(self, case: Case) -> dict[str, Clicks]:
@@ -121,13 +123,16 @@ class Rig:
         case: Case[Input],
         app: str,
         inputs: Sequence[str],
-        commit_ms: int,
+        commit_ms: int | None,
         action: str = "run",
         database: str = "",
         instance: str = "",
         more: Mapping[str, object] | None = None,
     ) -> Iterator[Running]:
-        """`action` is thalweg's command, `instance` names one of several, and `more` adds BENCH_* variables."""
+        """`action` is thalweg's command, `instance` names one of several, and `more` sets BENCH_* variables.
+
+        Without `commit_ms`, the engine commits as it does by default.
+        """
         state, log = self.scratch / app / instance, self.logs / f"{app}{instance and '-'}{instance}.log"
         state.mkdir(parents=True, exist_ok=True)
         settings = {
@@ -140,7 +145,7 @@ class Rig:
             "FILES": self.files_of(app),
             "DATABASE": database,
             "STATE_DIR": state,
-            "COMMIT_MS": commit_ms,
+            "COMMIT_MS": commit_ms or "",
             "RECORDS": case.input.records,
             "PARTITIONS": case.input.partitions,
             "CLOSERS": CLOSERS,
@@ -156,8 +161,8 @@ class Rig:
         command = ENGINES[case.engine].command()
         if case.engine == "thalweg":
             command[command.index("run")] = action
-            command += ["--brokers", self.cluster.address, "--state-dir", str(state), *case.flags]
-            command += ["--commit-interval", f"{commit_ms}ms"] if action == "run" else []
+            command += ["--brokers", str(settings["BROKERS"]), "--state-dir", str(state), *case.flags]
+            command += ["--commit-interval", f"{commit_ms}ms"] if action == "run" and commit_ms else []
             command += ["--schema-registry", self.registry_url] if case.job == "avro" else []
         if self.profiler:
             command = self.profiler(command)
@@ -165,6 +170,24 @@ class Rig:
             yield running
             if self.profiler:
                 running.interrupt()
+
+    def wait_until(
+        self,
+        what: str,
+        condition: Callable[[], bool],
+        processes: Collection[Running],
+        *,
+        every: float = 0.002,
+        patience: float = 1.0,
+    ) -> None:
+        """Raises if one of the processes ends first. `patience` multiplies the time limit."""
+        deadline = time.monotonic() + patience * self.time_limit
+        while not condition():
+            for running in processes:
+                running.check()
+            if time.monotonic() > deadline:
+                raise BenchmarkError(f"out of time while waiting for {what}")
+            time.sleep(every)
 
 
 def output_of(app: str) -> str:
@@ -176,7 +199,7 @@ def with_closers(backlog: Input) -> int:
     return backlog.records + CLOSERS * backlog.partitions
 
 
-def _records(clicks: Clicks, encode: Callable[[Row], bytes]) -> Iterator[Record]:
+def records_of(clicks: Clicks, encode: Callable[[Row], bytes]) -> Iterator[Record]:
     closers = (closing_rows(clicks, partition) for partition in range(clicks.partitions))
     for row in chain(generate(clicks).rows(clicks.padding), *closers):
         yield Record(row[clicks.key], encode(row), row["at"])

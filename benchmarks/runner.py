@@ -11,7 +11,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Final
 
-from benchmarks import results
+from benchmarks import distance, results
 from benchmarks.cluster import Cluster
 from benchmarks.engines import CACHE, ENGINES
 from benchmarks.errors import OutOfTimeError
@@ -21,6 +21,7 @@ from benchmarks.rig import Rig
 from benchmarks.scenarios import Cell
 from tests.support.registry import RegistryServer
 from thalweg.testing import LocalKafka
+from thalweg.testing.kafka import free_ports
 
 RESULTS: Final = CACHE / "results"
 
@@ -35,13 +36,16 @@ def take_first_core() -> int:
 
 
 def new_broker() -> LocalKafka:
+    relay = f"{distance.LISTENER}://127.0.0.1:{free_ports(1)[0]}"
     return LocalKafka(
         {
+            "advertised.listeners": f"PLAINTEXT://127.0.0.1:0,{relay}",  # Port 0 stands for the one that is bound.
             "log.retention.ms": "-1",  # The clicks' timestamps are old.
             "log.segment.delete.delay.ms": "0",  # The topics of finished runs are large.
             # Kafka's default. With LocalKafka's second, a dead instance's transaction would end too soon.
             "transaction.abort.timed.out.transaction.cleanup.interval.ms": "10000",
-        }
+        },
+        listeners={distance.LISTENER: "PLAINTEXT"},
     )
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Final, Literal
 
-from benchmarks import backlog, delivery, following, hand_over, latency, rescale, restore, scan
+from benchmarks import backlog, chain, delivery, hand_over, latency, rescale, restore, scan, sharing
 from benchmarks.clicks import Clicks
 from benchmarks.nexmark import measuring, suite
 from benchmarks.nexmark.events import Events
@@ -59,24 +59,25 @@ def scenarios(scale: float) -> dict[str, list[Cell]]:
         return Case(engine, job, Clicks(records, key, encoding="avro" if job == "avro" else "json"))
 
     jobs = {job: [Cell(name, case(job, name)) for name in engines] for job, engines in THOUSANDS_OF_RECORDS.items()}
-    jobs["rekey"] += jobs.pop("consume")
+    jobs["rekey"].append(Cell("thalweg, no shuffle", case("count")))
+    jobs["count"] += jobs.pop("consume")
     jobs["deliver"] = [replace(cell, measure=delivery.measure) for cell in jobs["deliver"]]
     rekey = case("rekey")
     jobs["rekey"][1:1] = [
         Cell(f"thalweg, {kind}", replace(rekey, job=f"rekey-{kind}")) for kind in ("dataclass", "pydantic")
     ]
+    followed = Case("thalweg", "users", Clicks(size(1000), partitions=1))
+    hot = Case("thalweg", "rekey", Clicks(size(2000), hot_share=0.9))
     return {
         **jobs,
         suite.SCENARIO: _nexmark(size),
         **_latencies([case("filter"), case("filter", "kafka-streams")], size(1000), seconds=max(10 * scale, 1)),
+        **_chains(size, seconds=max(10 * scale, 1)),
         "restore": _restores(size(5000)),
         "rescale": _rescales(size(5000)),
         "hand-over": _hand_overs(size),
-        "following": [
-            Cell(
-                "thalweg", Case("thalweg", "users", Clicks(size(1000), partitions=1)), following.beside_running, _no_op
-            )
-        ],
+        "following": [Cell("thalweg", followed, sharing.following, _no_op)],
+        "hot-key": [Cell("thalweg", hot, sharing.busier_of_two, _no_op)],
         "memory": _memory(keys=size(10 * BUDGET_MIB * 1.024), skewed=size(500)),
         "large-records": _large_records(scale),
         **_tenfold(size),
@@ -103,6 +104,24 @@ def _latencies(peaks: list[Case], burst: int, seconds: float) -> dict[str, list[
     return {
         "latency": cells(partial(latency.at_rate, rate=2000, seconds=seconds)),
         "latency-loaded": cells(partial(latency.at_half_of_peak, peaks=peaks, seconds=seconds)),
+        "latency-distant": cells(partial(latency.at_half_of_peak, peaks=peaks, seconds=seconds, delay_ms=5)),
+    }
+
+
+def _chains(size: Callable[[float], int], seconds: float) -> dict[str, list[Cell]]:
+    def widths(measure: Callable[[Rig, Case], Outcome], *counts: int) -> list[Cell]:
+        cases = (Case("thalweg", "chain", Clicks(size(2), partitions=count)) for count in counts)
+        return [Cell(f"{case.input.partitions} partitions", case, measure, _no_op) for case in cases]
+
+    warming = Clicks(size(100))
+    rows, windows = (partial(timed, seconds=2 * seconds) for timed in (chain.row_latency, chain.window_latency))
+    return {
+        "latency-chain": [
+            *(Cell(engine, Case(engine, "chain", warming), rows, _no_op) for engine in ("thalweg", "kafka-streams")),
+            Cell("thalweg, windows", Case("thalweg", "chain-windows", warming), windows, _no_op),
+        ],
+        "width": widths(partial(chain.cost_at_rest, seconds=1.5 * seconds), 4, 64),
+        "start": widths(chain.cost_to_start, 12, 120),
     }
 
 

@@ -45,23 +45,30 @@ NEXMARK_LOWEST: Final = 1.8
 """The least such ratio on any one query."""
 
 TARGETS: Final = (
-    _faster("rekey", "kafka-streams", 2),
-    _faster("rekey", "flink-heap", 1),
+    _faster("rekey", "thalweg, no shuffle", 0.85),
+    _faster("rekey", "kafka-streams", 3),
+    _faster("rekey", "flink-heap", 1.5),
     _faster("rekey", "flink-rocksdb", 1),
     _faster("rekey", "quix", 20),
-    _lower("rekey", "peak memory over kafka-streams", "peak_mib", "thalweg", "kafka-streams", 0.5),
+    _lower("rekey", "peak memory over kafka-streams", "peak_mib", "thalweg", "kafka-streams", 0.21),
+    Target("hot-key", "the busier worker's share of the CPU", ("thalweg", "busier_share"), 100, "at most", 0.6),
+    _faster("count", "consume", 0.55),
     _faster("count", "kafka-streams", 2),
     _faster("users", "kafka-streams", 2),
     _faster("hop", "kafka-streams", 5),
-    *(
-        _faster(job, peer, times)
-        for job in ("filter", "join", "sessions")
-        for peer, times in (("kafka-streams", 1), ("quix", 5))
-    ),
+    _faster("filter", "kafka-streams", 1.2),
+    *(_faster(job, "kafka-streams", 1) for job in ("join", "sessions")),
+    *(_faster(job, "quix", 5) for job in ("filter", "join", "sessions")),
     _faster("avro", "quix", 3),
     _faster("deliver", "quix", 1),
     _lower("latency", "p99 over kafka-streams", "p99_ms", "thalweg", "kafka-streams", 1),
     _lower("latency-loaded", "p99 over kafka-streams", "p99_ms", "thalweg", "kafka-streams", 1),
+    _lower("latency-distant", "p99 over kafka-streams", "p99_ms", "thalweg", "kafka-streams", 1),
+    _lower("latency-chain", "p50 over kafka-streams", "p50_ms", "thalweg", "kafka-streams", 0.5),
+    _lower("latency-chain", "p50 of windows over rows", "p50_ms", "thalweg, windows", "thalweg", 1.5),
+    _lower("width", "CPU when idle, 64 over 4", "idle_cores", "64 partitions", "4 partitions", 2),
+    _lower("width", "CPU at 5 a second, 64 over 4", "trickle_cores", "64 partitions", "4 partitions", 2),
+    _lower("start", "CPU, 120 over 12", "start_cpu_s", "120 partitions", "12 partitions", 12),
     _lower("restore", "time over kafka-streams", "empty_s", "thalweg", "kafka-streams", 1),
     Target("restore", "disk kept over disk empty", ("thalweg", "kept_s"), ("thalweg", "empty_s"), "at most", 0.1),
     Target("scan", "speed scanned over alone", ("scanned", "speed"), ("alone", "speed"), "at least", 0.7),
@@ -82,8 +89,8 @@ TARGETS: Final = (
         for row in (f"{job}, {size}" for job in ("in-order", "join", "collect") for size in ("20 kB", "950 kB"))
     ),
     *(
-        _lower(what, "CPU a record, 10x over 1x", "cpu_us", "10x", "1x", 1.5)
-        for what in ("records", "keys", "timers", "partitions")
+        _lower(what, "CPU a record, 10x over 1x", "cpu_us", "10x", "1x", bound)
+        for what, bound in (("records", 1.5), ("keys", 1.3), ("timers", 1.5), ("partitions", 1.3))
     ),
     _lower("workers", "CPU a record, two over one", "cpu_us", "two", "one", 1.15),
     Target(

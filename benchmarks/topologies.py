@@ -82,12 +82,18 @@ class Remind(Processor[str, Click, int]):
 def build(job: str, name: str, source: str, second_source: str, output: str, database: str = "") -> Topology:
     app = Topology(name)
 
-    def read(topic: str) -> Stream[str, Click]:
+    def read(topic: str, out_of_order: int = 10) -> Stream[str, Click]:
         click = click_class(job)
         clicks = Topic(topic, key=str, value=Avro(Click, schemas.CLICK) if job == "avro" else click)
-        return app.stream(clicks, event_time=lambda c: c.at, out_of_order=seconds(10))
+        return app.stream(clicks, event_time=lambda c: c.at, out_of_order=seconds(out_of_order))
 
-    clicks = read(source)
+    def regrouped_thrice() -> Stream[str, Priced]:
+        priced = clicks.map(lambda c: Priced(c.id, c.product, c.cents)).typed(Priced)
+        by_id = priced.group_by(lambda p: str(p.id), key=str, name="by-id")
+        by_price = by_id.group_by(lambda p: str(p.cents), key=str, name="by-price")
+        return by_price.group_by(lambda p: p.product, key=str, name="by-product")
+
+    clicks = read(source, out_of_order=0) if job.startswith("chain") else read(source)
     counts = Topic(output, key=str, value=Windowed[int])
     numbers = Topic(output, key=str, value=int)
     match job:
@@ -103,6 +109,10 @@ def build(job: str, name: str, source: str, second_source: str, output: str, dat
         case "filter" | "avro":
             priced = Topic(output, key=str, value=Avro(Priced, schemas.PRICED) if job == "avro" else Priced)
             clicks.filter(lambda c: c.cents >= 1000).map(lambda c: Priced(c.id, c.product, c.cents)).to(priced)
+        case "chain":
+            regrouped_thrice().to(Topic(output, key=str, value=Priced))
+        case "chain-windows":
+            regrouped_thrice().window(Tumbling(seconds(0.5))).count(name="counts").to(counts)
         case "deliver":
             kept = clicks.filter(lambda c: c.cents >= 1000).map(lambda c: Priced(c.id, c.product, c.cents))
             kept.typed(Priced).deliver(SqlTable(database, "clicks", key="buyer"), name="clicks")

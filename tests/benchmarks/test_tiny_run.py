@@ -35,6 +35,14 @@ def test_thalweg_gives_the_batch_answer_to_each_kind_of_nexmark_query(kafka, tmp
     assert verdicts == {f"thalweg, {query}": "exact" for query in QUERIES}
 
 
+def test_thalweg_gives_the_batch_answer_through_three_group_bys_and_with_a_hot_key(kafka, tmp_path):
+    rows = "--row=thalweg", "--row=4 partitions", "--row=12 partitions"
+    done = run_thalweg(kafka, saved := tmp_path / "results.jsonl", "latency-chain", "width", "start", "hot-key", *rows)
+
+    assert done.returncode == 0, done.stderr
+    assert [each.outcome.verdict.kind for each in results.load(saved)] == ["exact"] * 5
+
+
 def test_an_engine_that_runs_out_of_time_is_shown_so(kafka, tmp_path):
     done = run_thalweg(kafka, tmp_path / "results.jsonl", "nexmark", "--row=q0", "--time-limit=0.001")
 

@@ -97,6 +97,13 @@ public class Peer {
                     .windowedBy(SessionWindows.ofInactivityGapAndGrace(Duration.ofSeconds(30), GRACE)).count());
             case "filter" -> write(clicks.filter((user, click) -> click.cents >= 1000)
                     .mapValues(click -> new Priced(click.id, click.product, click.cents)), Priced.class);
+            case "chain" -> {
+                Repartitioned<String, Priced> shuffle = Repartitioned.with(TEXT, json(Priced.class));
+                write(clicks.mapValues(click -> new Priced(click.id, click.product, click.cents))
+                        .selectKey((key, priced) -> Long.toString(priced.id())).repartition(shuffle)
+                        .selectKey((key, priced) -> Integer.toString(priced.cents())).repartition(shuffle)
+                        .selectKey((key, priced) -> priced.product()).repartition(shuffle), Priced.class);
+            }
             case "join" -> write(clicks.join(
                     read(builder, setting("SECOND_INPUT")),
                     (click, order) -> new Pair(click.id, order.id),
@@ -130,7 +137,9 @@ public class Peer {
         properties.put("application.id", setting("APP"));
         properties.put("state.dir", setting("STATE_DIR"));
         properties.put("processing.guarantee", "exactly_once_v2");
-        properties.put("commit.interval.ms", setting("COMMIT_MS"));
+        if (!setting("COMMIT_MS").isEmpty()) {
+            properties.put("commit.interval.ms", setting("COMMIT_MS"));
+        }
         // Millions of tiny entries, each seen once, gain nothing from a large cache and would overflow the heap.
         properties.put("statestore.cache.max.bytes", (setting("JOB").equals("repeats") ? 32 : 256) << 20);
         properties.put("producer.batch.size", 256 << 10);
