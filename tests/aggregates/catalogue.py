@@ -57,6 +57,10 @@ def or_none(value):
     return None if value % 5 == 0 else (value % 11, "x")
 
 
+def label_and_rest(value):
+    return "x" * (value % 3), value % 4
+
+
 CASES = {
     "n": Case(int, agg.count(), len),
     "odd": Case(int, agg.count(lambda v: v % 2 == 1), lambda vs: sum(v % 2 for v in vs)),
@@ -74,6 +78,13 @@ CASES = {
     "best": Case(
         list[int], agg.top(3, by=lambda v: v % 5), lambda vs: sorted(vs, key=lambda v: (-(v % 5), str(v)))[:3]
     ),
+    "worst": Case(
+        list[int],
+        agg.bottom(3, by=label_and_rest),
+        lambda vs: sorted(vs, key=lambda v: (label_and_rest(v), str(v)))[:3],
+    ),
+    "peak": Case(int, agg.max_by(label_and_rest), lambda vs: max(sorted(vs, key=str), key=label_and_rest)),
+    "trough": Case(int, agg.min_by(tenths), lambda vs: min(vs, key=tenths)),
     "own": Case(Tally, Tallying(), tallied),
     # A sketch is exact for so few values.
     "about_distinct": Case(int, agg.distinct(lambda v: v % 7, approximate=True), lambda vs: len({v % 7 for v in vs})),

@@ -68,6 +68,8 @@ MISTAKES = [
     (lambda p: agg.quantile(int, float("nan")), "agg.quantile.*q is nan"),
     (lambda p: agg.distinct(int, approximate=0.01), "agg.distinct.*give True or False"),
     (lambda p: agg.top(0, by=int), "agg.top.*n is 0"),
+    (lambda p: agg.bottom(1.5, by=int), "agg.bottom.*n is 1.5"),
+    (lambda p: agg.max_by("cents"), "agg.max_by.*by is 'cents'; give a function"),
     (lambda p: agg.fields(Pair), "agg.fields.*give a class and then its fields"),
     (lambda p: agg.fields(Pair, n=N), "agg.fields.*Pair cannot be made of n.*'total'"),
     (lambda p: agg.fields(Pair, n=N, total=N, more=N), "agg.fields.*'more'"),

@@ -36,6 +36,9 @@ def stored(app, name="it"):
         (agg.distinct(int), encode({b"7": 1})),
         (agg.quantile(int, 0.5), encode({SEVEN: 1})),
         (agg.top(1, int), encode([[-7, b"7"]])),
+        (agg.bottom(1, int), encode([[7, b"7"]])),
+        (agg.max_by(lambda value: (value, "a")), encode([[b"nt", -7, b"\x9d\xff", b"7"]])),
+        (agg.min_by(lambda _: "a"), encode([[b"t", b"b\0", b"7"]])),
         (Adding(), b"\x07"),
         (agg.fields(dict, b=agg.sum(int), a=agg.count()), encode([b"\x01", b"\x07"])),
         (agg.distinct(int, approximate=True), bytes.fromhex("0201070c03080108b9edd406")),
@@ -58,6 +61,14 @@ def test_a_group_and_its_members():
         agg.sum(int), name="it"
     )
     assert stored(app) == {(0, b"k"): encode([1, FIRST_SET, b"\x07"]), (10, FIRST_SET + b"k"): encode(b"\x07")}
+
+
+def test_a_rank_of_several_parts_in_a_group():
+    (app := Topology("app")).table(IN, name="rows").group_by(lambda _: "k", key=str, name="by").compute(
+        agg.min_by(lambda value: (value, "a")), name="it"
+    )
+    element = b"\xff\xffnt\0" + SEVEN[1:-1] + b"b\0" + b"7"
+    assert stored(app)[0, b"k"] == encode([1, FIRST_SET, encode({element: 1})])
 
 
 def test_a_calendar_window():

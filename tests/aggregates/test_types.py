@@ -52,6 +52,7 @@ assert_type(orders.compute(agg.min(lambda order: order.item), name="a"), Table[s
 assert_type(groups.compute(agg.max(lambda order: order.at), name="a"), Table[int, datetime])
 assert_type(groups.compute(agg.first(lambda order: order), name="a"), Table[int, Order])
 assert_type(groups.compute(agg.top(3, by=lambda order: order.price), name="a"), Table[int, list[Order]])
+assert_type(orders.compute(agg.max_by(lambda order: (order.at, order.item)), name="a"), Table[str, Order])
 assert_type(days.compute(agg.last(lambda order: order.item), name="a"), Results[str, str, Order])
 assert_type(days.compute(agg.distinct(lambda order: order.item), name="a"), Results[str, int, Order])
 assert_type(days.compute(agg.quantile(lambda order: order.price, 0.5), name="a"), Results[str, Decimal, Order])
@@ -69,7 +70,7 @@ orders.compute(agg.sum(lambda order: order.prise), name="a")  # wrong
 orders.compute(agg.sum(lambda order: order.item), name="a")  # wrong
 orders.compute(agg.max(lambda order: order), name="a")  # wrong
 days.compute(agg.fields(Features, n=agg.count(), total=agg.sum(lambda order: order.prise)), name="a")  # wrong
-groups.compute(agg.top(3, by=lambda order: order.item), name="a")  # wrong
+groups.compute(agg.top(3, by=lambda order: (order.item, order)), name="a")  # wrong
 orders.map(lambda order: order.item).compute(Longest(), name="a")  # wrong
 orders.look_back(minutes(1), FEATURES, lambda order, recent: recent.m, name="a")  # wrong
 Calendar("year", zone="UTC")  # wrong

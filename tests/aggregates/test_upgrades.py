@@ -61,6 +61,8 @@ class AddingText(Adding):
 REFUSED = [
     (running(agg.min(int)), running(agg.max(int)), "aggregate was min and is now max"),
     (running(agg.top(2, int)), running(agg.top(3, int)), "was top 2 and is now top 3"),
+    (running(agg.top(2, int)), running(agg.bottom(2, int)), "was top 2 and is now bottom 2"),
+    (running(agg.max_by(int)), running(agg.min_by(int)), "was max_by and is now min_by"),
     (running(agg.quantile(int, 0.5)), running(agg.quantile(int, 0.9)), "was quantile 0.5 and is now quantile 0.9"),
     (running(agg.distinct(int)), running(agg.distinct(int, approximate=True)), "is now approximate distinct"),
     (running(agg.fields(dict, n=N)), running(agg.fields(dict, n=N, total=TOTAL)), "is now fields.n=count, total=sum"),

@@ -28,7 +28,8 @@ def joining(ttl=None, fn=lambda a, b: (a, b), **options):
 @pytest.mark.parametrize("seed", harness.seeds(quick=4, slow=26))
 def test_every_pair_comes_once_whatever_the_order_of_arrival(seed, monkeypatch):
     rng = random.Random(seed)
-    monkeypatch.setattr(operator, "_CHUNK_BYTES", rng.choice([1, 100, 200, 2048]))
+    monkeypatch.setattr(operator, "_HEAD_BYTES", head_bytes := rng.choice([1, 100, 200, 2048]))
+    monkeypatch.setattr(operator, "_CHUNK_BYTES", head_bytes * rng.choice([1, 16]))
     partitions, ttl, out_of_order = rng.randint(1, 3), rng.choice([None, 1, 5, 30, 100]), rng.choice([0, 5, 40])
     sent = [record for topic in (LEFT, RIGHT) for record in harness.random_input(rng, topic, partitions)]
 
@@ -62,7 +63,8 @@ def test_a_straggler_still_pairs_and_a_record_that_has_expired_is_reported(caplo
     assert "left out 1 record whose ttl had already run out" in caplog.text
 
 
-def test_a_key_that_is_never_quiet_keeps_only_its_recent_rows():
+def test_a_key_that_is_never_quiet_keeps_only_its_recent_rows(monkeypatch):
+    monkeypatch.setattr(operator, "_CHUNK_BYTES", 2048)
     with harness.TroubledDriver(joining(ttl=50), random.Random(0), partitions=1) as driver:
         with driver.batch():
             for time in range(1000):

@@ -7,9 +7,9 @@ from msgspec import field
 from msgspec.structs import astuple
 
 from benchmarks.nexmark.events import Auction, Bid
-from benchmarks.nexmark.queries.rankings import best_first, keep_first
+from benchmarks.nexmark.queries.rankings import best_first
 from benchmarks.nexmark.queries.site import BriefBid, Offer, Row, Site
-from thalweg.dsl import Aggregator, Stream, Table, agg
+from thalweg.dsl import Aggregator, Stream, agg
 
 A = TypeVar("A", bound="Auction | Lot")
 B = TypeVar("B", bound=Bid | BriefBid | Offer)
@@ -40,9 +40,21 @@ class Lot(Row, frozen=True):
     category: int
 
 
+class Winner(Row, frozen=True):
+    category: int
+    price: int
+
+
 class Sale(Row, frozen=True):
-    lot: Lot
-    offer: Offer
+    auction: int
+    seller: int
+    price: int
+    date_time: int
+
+
+class Match(Row, frozen=True):
+    auction: Auction
+    bid: BriefBid
 
 
 class Total(Row, frozen=True):
@@ -102,8 +114,14 @@ def q3(site: Site) -> None:
 
 def q4(site: Site) -> None:
     """The average winning price in each category."""
-    total: Aggregator[Sale, Total] = agg.fields(Total, cents=agg.sum(lambda sale: sale.offer.price), sales=agg.count())
-    by_category = _winners(site).group_by(lambda sale: sale.lot.category, key=int, name="by-category")
+
+    def if_open(lot: Lot, bid: Offer) -> Winner | None:
+        return Winner(lot.category, bid.price) if lot.date_time <= bid.date_time <= lot.expires else None
+
+    offers = _join(*site.auctions_and_bids(Lot, Offer), if_open).of_type(Winner)
+    winners = offers.compute(agg.max_by(lambda offer: offer.price), name="winners")
+    by_category = winners.group_by(lambda winner: winner.category, key=int, name="by-category")
+    total: Aggregator[Winner, Total] = agg.fields(Total, cents=agg.sum(lambda it: it.price), sales=agg.count())
     totals = by_category.compute(total, name="totals")
     site.publish(totals, lambda category, it: CategoryAverage(category, it.cents // it.sales), int, CategoryAverage)
 
@@ -111,27 +129,35 @@ def q4(site: Site) -> None:
 def q6(site: Site) -> None:
     """The average winning price of each seller's last ten auctions."""
 
-    def average(sales: list[Sale]) -> SellerAverage:
-        return SellerAverage(sales[0].lot.seller, sum(sale.offer.price for sale in sales) // len(sales))
+    def if_open(lot: Lot, bid: Offer) -> Sale | None:
+        is_open = lot.date_time <= bid.date_time <= lot.expires
+        return Sale(lot.id, lot.seller, bid.price, bid.date_time) if is_open else None
 
-    by_seller = _winners(site).group_by(lambda sale: sale.lot.seller, key=int, name="by-seller")
-    # `top` takes one number, so the auction's id breaks ties from its lower bits.
-    latest = by_seller.compute(agg.top(10, by=lambda sale: sale.offer.date_time << 64 | sale.lot.id), name="latest")
+    def average(sales: list[Sale]) -> SellerAverage:
+        return SellerAverage(sales[0].seller, sum(sale.price for sale in sales) // len(sales))
+
+    offers = _join(*site.auctions_and_bids(Lot, Offer), if_open).of_type(Sale)
+    winners = offers.compute(agg.max_by(lambda sale: (sale.price, -sale.date_time)), name="winners")
+    by_seller = winners.group_by(lambda sale: sale.seller, key=int, name="by-seller")
+    latest = by_seller.compute(agg.top(10, by=lambda sale: (sale.date_time, sale.auction)), name="latest")
     latest.map(average).to(site.results(int, SellerAverage))
 
 
 def q9(site: Site) -> None:
     """Each auction with its winning bid."""
 
-    def winning_bid(best: list[tuple[Auction, BriefBid]]) -> WinningBid:
-        ((auction, bid),) = best
-        return WinningBid(*astuple(auction), *astuple(bid))
+    def if_open(auction: Auction, bid: BriefBid) -> Match | None:
+        return Match(auction, bid) if auction.date_time <= bid.date_time <= auction.expires else None
 
-    auctions, bids = site.auctions_and_bids(Auction, BriefBid)
-    pairs = _join(auctions, bids, lambda auction, bid: (auction, bid))
-    valid = pairs.filter(lambda pair: pair[0].date_time <= pair[1].date_time <= pair[0].expires)
-    best = valid.aggregate(list[tuple[Auction, BriefBid]], keep_first(1, lambda pair: best_first(pair[1])), name="best")
-    best.map(winning_bid).to(site.results(int, WinningBid))
+    def keep_best(best: list[Match], match: Match) -> list[Match]:
+        """`min_by` would encode every match, with the whole of its auction."""
+        return best if best and best_first(best[0].bid) <= best_first(match.bid) else [match]
+
+    def winning_bid(best: list[Match]) -> WinningBid:
+        return WinningBid(*astuple(best[0].auction), *astuple(best[0].bid))
+
+    matches = _join(*site.auctions_and_bids(Auction, BriefBid), if_open).of_type(Match)
+    matches.aggregate(list[Match], keep_best, name="best").map(winning_bid).to(site.results(int, WinningBid))
 
 
 def q20(site: Site) -> None:
@@ -149,16 +175,6 @@ def _join(auctions: Stream[bytes, A], bids: Stream[bytes, B], pair: Callable[[A,
     """Pairs each bid with its auction, whichever comes first."""
     by_id = auctions.group_by(lambda auction: auction.id, key=int, name="auctions")
     return by_id.join_stream(bids.group_by(lambda bid: bid.auction, key=int, name="bids"), pair, name="pairs")
-
-
-def _winners(site: Site) -> Table[int, Sale]:
-    """Each auction's highest bid while it was open, and the earliest of several."""
-    sales = _join(*site.auctions_and_bids(Lot, Offer), Sale)
-    valid = sales.filter(lambda sale: sale.lot.date_time <= sale.offer.date_time <= sale.lot.expires)
-    best = valid.aggregate(
-        list[Sale], keep_first(1, lambda sale: (-sale.offer.price, sale.offer.date_time)), name="best"
-    )
-    return best.map(lambda sales: sales[0]).typed(Sale)
 
 
 QUERIES: Final = (q3, q4, q6, q9, q20)

@@ -4,7 +4,6 @@ import inspect
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from datetime import date
 from decimal import Decimal
 from fractions import Fraction
 from typing import Any, Final, get_type_hints
@@ -21,18 +20,39 @@ from thalweg.dsl.aggregator import Aggregator
 from thalweg.dsl.computing import BuiltIn, Computation, Place, computation, need_aggregator
 from thalweg.dsl.graph import mistake, need_functions, whole_number
 from thalweg.dsl.inference import declared_codec, number_codec, result_codec
-from thalweg.dsl.typevars import R, V
+from thalweg.dsl.typevars import Ordered, R, Score, V
 from thalweg.operators.aggregators import choices
-from thalweg.operators.aggregators.compact import EndAggregator, ExtremeAggregator, MeanAggregator, TermsAggregator
+from thalweg.operators.aggregators.compact import (
+    EndAggregator,
+    ExtremeAggregator,
+    MeanAggregator,
+    TermsAggregator,
+)
 from thalweg.operators.aggregators.fields import FieldsAggregator
-from thalweg.operators.aggregators.numbers import CountAggregator, TopAggregator
+from thalweg.operators.aggregators.numbers import CountAggregator
 from thalweg.operators.aggregators.picked import Picker
 from thalweg.operators.aggregators.sketches import DistinctSketcher, QuantileSketcher
 from thalweg.operators.aggregators.thawing import ThawingAggregator
+from thalweg.operators.aggregators.top import TopAggregator
 
-__all__ = ["count", "distinct", "fields", "first", "last", "max", "mean", "min", "quantile", "sum", "top"]
+__all__ = [
+    "bottom",
+    "count",
+    "distinct",
+    "fields",
+    "first",
+    "last",
+    "max",
+    "max_by",
+    "mean",
+    "min",
+    "min_by",
+    "quantile",
+    "sum",
+    "top",
+]
 
-_Comparable = TypeVar("_Comparable", bound=int | float | Decimal | str | date)
+_Comparable = TypeVar("_Comparable", bound=Ordered)
 _Counted = TypeVar("_Counted", default=object)
 
 _ESTIMATE: Final = "an approximate aggregate is an estimate, which can differ from run to run"
@@ -43,9 +63,7 @@ def count(where: Callable[[_Counted], bool] | None = None) -> Aggregator[_Counte
     if where is None:
         return BuiltIn(lambda _: Computation(CountAggregator(), "count", codec_of(int), reads_values=False))
     need_functions("agg.count", where=where)
-    return BuiltIn(
-        lambda _: Computation(TermsAggregator(lambda value: 1 if where(value) else 0), "count where", codec_of(int))
-    )
+    return BuiltIn(lambda _: Computation(TermsAggregator(where, counts=True), "count where", codec_of(int)))
 
 
 def sum(of: Callable[[V], N]) -> Aggregator[V, N]:
@@ -124,18 +142,27 @@ def quantile(of: Callable[[V], N], q: float, *, approximate: bool = False) -> Ag
     return BuiltIn(at)
 
 
-def top(n: int, by: Callable[[V], int | float | Decimal]) -> Aggregator[V, list[V]]:
-    """The `n` values for which `by(value)` is highest, highest first. Values that tie go by their encoded bytes."""
-    whole_number("agg.top", "n", n)
-    need_functions("agg.top", by=by)
+def top(n: int, by: Callable[[V], Score]) -> Aggregator[V, list[V]]:
+    """The `n` values for which `by(value)` is highest, highest first. Values that tie go by their encoded bytes.
 
-    def at(place: Place) -> Computation:
-        values = place.need_values()
-        best = TopAggregator(n, by, values)
-        aggregator = choices.top(best) if place.needs == "subtract" else best
-        return Computation(aggregator, f"top {n}", list_of(values), {f"{place.path}'s value": values})
+    `by` gives a finite number, a str, a date or a datetime, or a tuple of those, whose later parts break ties.
+    """
+    return _ranking("top", whole_number("agg.top", "n", n), by, highest=True)
 
-    return BuiltIn(at)
+
+def bottom(n: int, by: Callable[[V], Score]) -> Aggregator[V, list[V]]:
+    """The `n` values for which `by(value)` is lowest, lowest first. `by` and ties are as in `top`."""
+    return _ranking("bottom", whole_number("agg.bottom", "n", n), by, highest=False)
+
+
+def max_by(by: Callable[[V], Score]) -> Aggregator[V, V]:
+    """The value for which `by(value)` is highest. `by` and ties are as in `top`."""
+    return _ranking("max_by", None, by, highest=True)
+
+
+def min_by(by: Callable[[V], Score]) -> Aggregator[V, V]:
+    """The value for which `by(value)` is lowest. `by` and ties are as in `top`."""
+    return _ranking("min_by", None, by, highest=False)
 
 
 def fields(cls: type[R], /, **aggregators: Aggregator[V, Any]) -> Aggregator[V, R]:
@@ -180,6 +207,20 @@ def _extreme(kind: str, of: Callable[[Any], Any]) -> BuiltIn:
     def at(place: Place) -> Computation:
         make = choices.extreme if place.needs == "subtract" else ExtremeAggregator
         return Computation(make(of, highest=highest), kind, result)
+
+    return BuiltIn(at)
+
+
+def _ranking(kind: str, n: int | None, by: Callable[[Any], Any], *, highest: bool) -> BuiltIn:
+    """Without `n`, the result is one value and not a list."""
+    need_functions(f"agg.{kind}", by=by)
+
+    def at(place: Place) -> Computation:
+        values = place.need_values()
+        best = TopAggregator(n or 1, by, values, highest, alone=n is None)
+        aggregator = choices.top(best) if place.needs == "subtract" else best
+        identity, result = (f"{kind} {n}", list_of(values)) if n else (kind, values)
+        return Computation(aggregator, identity, result, {f"{place.path}'s value": values})
 
     return BuiltIn(at)
 

@@ -4,7 +4,13 @@
 late record's value, and `F` the first step of a pattern. `T` is any other type.
 """
 
-from typing import TypeVar
+from datetime import date
+from decimal import Decimal
+from typing import TypeAlias, TypeVar
+
+Ordered: TypeAlias = int | float | Decimal | str | date
+Score: TypeAlias = Ordered | tuple[Ordered, ...]
+"""What values are ranked by."""
 
 K = TypeVar("K")
 V = TypeVar("V")

@@ -17,11 +17,12 @@ from thalweg.dsl.inference import number_codec
 from thalweg.dsl.store import Store
 from thalweg.dsl.stream import Stream, WithLate, flow_of
 from thalweg.dsl.tabulate import accumulator_codec
-from thalweg.dsl.typevars import A, K, L, R, V
+from thalweg.dsl.typevars import A, K, L, R, Score, V
 from thalweg.dsl.window_kinds import Calendar, Count, Hopping, Session, Sliding, Tumbling, WindowKind
 from thalweg.operators.aggregators.aggregator import BatchAggregator
 from thalweg.operators.aggregators.collect import CollectByArrival, CollectByPeriod, CollectByTime
-from thalweg.operators.aggregators.numbers import CountAggregator, StatsAggregator, SumAggregator, TopAggregator
+from thalweg.operators.aggregators.numbers import CountAggregator, StatsAggregator, SumAggregator
+from thalweg.operators.aggregators.top import TopAggregator
 from thalweg.operators.aggregators.user import UserAggregator
 from thalweg.operators.operator import LATE
 from thalweg.operators.plan import StoreSpec
@@ -133,10 +134,10 @@ class Windows(Generic[K, V]):
             aggregator = CollectByPeriod(values, _periods_of(self._kind))
         return self._add("collect", name, aggregator, list_of(values), holds={"value": values})
 
-    def top(self, n: int, *, by: Callable[[V], N], name: str) -> Results[K, list[V], V]:
+    def top(self, n: int, *, by: Callable[[V], Score], name: str) -> Results[K, list[V], V]:
         """Returns a list of each window's `n` values for which `by(value)` is highest, highest first.
 
-        `by` must return a finite int, float or Decimal. Values that tie are ordered by their encoded bytes.
+        `by` and ties are as in `agg.top`.
         """
         what = label("window-top", name)
         whole_number(what, "n", n)

@@ -1,6 +1,6 @@
 """The rules for null keys and values that many steps share. Only `None` is null."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from types import NoneType
 from typing import Any
@@ -21,6 +21,12 @@ def has_null(column: Collection[object]) -> bool:
             return False
     # `None in column` would call each value's `__eq__`, which for a dataclass is a Python function.
     return NoneType in map(type, column)
+
+
+def with_nulls(present: Iterable[Any], column: Iterable[object]) -> list[Any]:
+    """Puts what was made of the items of `column` that are not null back in their places, with nulls between."""
+    found = iter(present)
+    return [None if item is None else next(found) for item in column]
 
 
 def drop_nulls(ctx: StepContext, batch: Batch, *, keys: bool = True, values: bool = True) -> Batch:

@@ -142,6 +142,12 @@ class BatchAggregator(ABC, Generic[A]):
         """Returns what the user sees. That may be the accumulator itself, so pass a copy of one that stays stored."""
         return accumulator
 
+    def results(self, accumulators: Sequence[A]) -> list[Any]:
+        """Returns the `result` of each of a table's accumulators."""
+        if type(self).result is BatchAggregator.result:
+            return list(accumulators)
+        return [self.result(accumulator) for accumulator in accumulators]
+
     def read(self, data: bytes) -> Any:
         """Returns the result of an encoded accumulator."""
         return self.result(self.codec.decode(data))

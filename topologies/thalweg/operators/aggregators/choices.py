@@ -1,6 +1,6 @@
 """The aggregators that keep a set: what each takes for an element, and what it makes of the elements."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import Any
 
@@ -8,35 +8,40 @@ from thalweg.core.batch import Batch
 from thalweg.core.verify import check_size
 from thalweg.operators.aggregators.compact import placed
 from thalweg.operators.aggregators.elements import Bag
-from thalweg.operators.aggregators.numbers import TopAggregator, finite
+from thalweg.operators.aggregators.numbers import finite
 from thalweg.operators.aggregators.ordered import (
-    after_number,
     check_same_kind,
     from_ordered,
-    identity,
-    number_order,
+    identities,
     to_ordered,
 )
 from thalweg.operators.aggregators.picked import Picker
+from thalweg.operators.aggregators.ranks import after_rank, check_same_kinds, kinds_in, pack_rank
 from thalweg.operators.aggregators.sets import Choice, Item, SetAggregator
+from thalweg.operators.aggregators.top import TopAggregator
 from thalweg.operators.isolation import for_each_row
-from thalweg.operators.storage.codecs import decode_stored
 from thalweg.operators.storage.keys import TIME_SIZE, pack_time
 
 
 class _OneKindAggregator(SetAggregator):
-    """Keeps results of `to_ordered` for a group, and refuses one that cannot be compared with those that it has."""
+    """Keeps a group's elements in order. `check` takes one that it has and a new one, and raises if they are unlike."""
+
+    def __init__(
+        self, of: Callable[[Batch], Sequence[bytes | None]], choice: Choice, check: Callable[[bytes, bytes], None]
+    ) -> None:
+        super().__init__(of, choice)
+        self._check_kind = check
 
     def add(self, accumulator: Bag, item: Item, change: int = 1) -> Bag:
         # A group starts a new bag when its last row leaves, so any element of this one shows the kind.
         held = accumulator.spilled.chosen[0] if accumulator.spilled else next(iter(accumulator.counts), None)
         if held and item[1]:
-            check_same_kind(held, item[1])
+            self._check_kind(held, item[1])
         return super().add(accumulator, item, change)
 
 
 def distinct(of: Callable[[Any], Any], *, subtracts: bool) -> SetAggregator:
-    return SetAggregator(_each(of, identity), None, counts_repeats=subtracts)
+    return SetAggregator(lambda batch: identities(for_each_row(of, batch.values)), None, counts_repeats=subtracts)
 
 
 def quantile(of: Callable[[Any], Any], q: Fraction) -> SetAggregator:
@@ -46,7 +51,8 @@ def quantile(of: Callable[[Any], Any], q: Fraction) -> SetAggregator:
 
 
 def extreme(of: Callable[[Any], Any], *, highest: bool) -> SetAggregator:
-    return _OneKindAggregator(_each(of, to_ordered), Choice(_highest if highest else _lowest, _ordered_value))
+    choice = Choice(_highest if highest else _lowest, _ordered_value)
+    return _OneKindAggregator(_each(of, to_ordered), choice, check_same_kind)
 
 
 def end(picker: Picker, *, last: bool) -> SetAggregator:
@@ -65,17 +71,20 @@ def end(picker: Picker, *, last: bool) -> SetAggregator:
 
 
 def top(best: TopAggregator) -> SetAggregator:
-    """An element is the `number_order` of the negated score, and then the encoded value."""
+    """An element is the packed rank, and then the encoded value."""
 
     def elements(batch: Batch) -> list[bytes]:
-        found = [number_order(rank) + data for rank, data in best.items(batch)]
+        found = [pack_rank(ranked[:-1]) + ranked[-1] for ranked in best.items(batch)]
         check_size(max(map(len, found)))
         return found
 
-    def read(chosen: list[bytes]) -> list[Any]:
-        return [decode_stored(best.values, after_number(element)) for element in chosen]
+    def read(chosen: list[bytes]) -> Any:
+        return best.result([(after_rank(element, highest=best.highest),) for element in chosen])
 
-    return SetAggregator(elements, Choice(_lowest, read, best.n))
+    def check(held: bytes, new: bytes) -> None:
+        check_same_kinds(kinds_in(held), kinds_in(new))
+
+    return _OneKindAggregator(elements, Choice(_lowest, read, best.n), check)
 
 
 def _each(of: Callable[[Any], Any], encode: Callable[[Any], bytes | None]) -> Callable[[Batch], list[bytes | None]]:

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from functools import reduce
+from itertools import compress
 from operator import gt, lt
+from types import NoneType
 from typing import Any, Final, TypeAlias
 
 from msgspec import msgpack
@@ -33,15 +35,20 @@ def _terms(of: Callable[[Any], Any], batch: Batch) -> list[Any]:
 
 
 class TermsAggregator(BatchAggregator[Total]):
-    """Sums `of` each value. Both an item and the accumulator are exact totals."""
+    """Sums `of` each value. Both an item and the accumulator are exact totals.
+
+    With `counts`, a term is 1 where `of` is true, and otherwise 0.
+    """
 
     codec = item_codec = sums.TOTAL
     can_subtract = is_small = True
 
-    def __init__(self, of: Callable[[Any], Any]) -> None:
-        self._of = of
+    def __init__(self, of: Callable[[Any], Any], *, counts: bool = False) -> None:
+        self._of, self._counts = of, counts
 
     def items(self, batch: Batch) -> list[Total]:
+        if self._counts:
+            return [1 if answer else 0 for answer in for_each_row(self._of, batch.values)]
         return _terms(self._of, batch)
 
     def create(self, item: Total) -> Total:
@@ -52,8 +59,9 @@ class TermsAggregator(BatchAggregator[Total]):
 
     def add_all(self, accumulators: dict[bytes, Any], keys: Sequence[bytes], items: Sequence[Any]) -> None:
         if sums.all_ints(items) and sums.all_ints([old for old in accumulators.values() if old is not None]):
-            for key, number in zip(keys, items, strict=True):
-                accumulators[key] = (accumulators[key] or 0) + number
+            accumulators.update({key: 0 for key, old in accumulators.items() if old is None})
+            for key, number in compress(zip(keys, items, strict=True), items):
+                accumulators[key] += number
         else:
             super().add_all(accumulators, keys, items)
 
@@ -65,6 +73,9 @@ class TermsAggregator(BatchAggregator[Total]):
 
     def result(self, accumulator: Total, span: Span = NO_SPAN) -> Number:
         return sums.value_of(accumulator)
+
+    def results(self, accumulators: Sequence[Total]) -> list[Any]:
+        return list(accumulators if sums.all_ints(accumulators) else map(sums.value_of, accumulators))
 
 
 class MeanAggregator(BatchAggregator[tuple[int, Total]]):
@@ -118,6 +129,16 @@ class ExtremeAggregator(BatchAggregator[Any]):
         held, new = to_ordered(accumulator), to_ordered(item)
         check_same_kind(held, new)
         return item if self._beats(new, held) else accumulator
+
+    def add_all(self, accumulators: dict[bytes, Any], keys: Sequence[bytes], items: Sequence[Any]) -> None:
+        kinds = {*map(type, items), *map(type, accumulators.values())} - {NoneType}
+        if kinds not in ({int}, {float}, {str}):
+            super().add_all(accumulators, keys, items)
+            return
+        beats = self._beats
+        for key, item in zip(keys, items, strict=True):
+            if (held := accumulators[key]) is None or beats(item, held):
+                accumulators[key] = item
 
     def merge(self, accumulators: Sequence[Any]) -> Any:
         return reduce(self.add, accumulators)

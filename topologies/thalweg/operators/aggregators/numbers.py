@@ -1,31 +1,25 @@
-"""The aggregators that work on numbers: count, sum, stats and top."""
+"""The aggregators that work on numbers: count, sum and stats."""
 
 import math
-from bisect import insort
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import reduce
-from itertools import chain
 from numbers import Integral
-from operator import itemgetter
 from typing import Any, NamedTuple, TypeAlias
 
 from msgspec import msgpack
 
 from thalweg.core.arrays import plain_scalar
 from thalweg.core.batch import Batch
-from thalweg.core.codec import Codec
 from thalweg.core.errors import BadRecordError
 from thalweg.core.values import Stats
-from thalweg.core.verify import LARGEST_ENTRY, checked_encoder
 from thalweg.operators.aggregators import sums
 from thalweg.operators.aggregators.aggregator import NO_SOURCE, NO_SPAN, BatchAggregator, Span
 from thalweg.operators.aggregators.sums import Number, Total, from_plain, plus, term, to_plain
 from thalweg.operators.isolation import for_each_row
-from thalweg.operators.operator import Reads
-from thalweg.operators.storage.codecs import INTEGER, InternalCodec, decode_stored
+from thalweg.operators.storage.codecs import INTEGER, InternalCodec
 from thalweg.state.store import KeyValueStore
 
 
@@ -155,54 +149,6 @@ class StatsAggregator(BatchAggregator[_Summary]):
         rows, total, least, most, first, last = accumulator
         exact: Any = sums.value_of(total)
         return Stats(rows, exact, sums.mean_of(total, rows), least, most, first[4], last[4])
-
-
-_Ranked: TypeAlias = tuple[Any, bytes]
-"""A negated score, so that the best sorts first, and the encoded value."""
-
-
-@dataclass(frozen=True)
-class TopAggregator(BatchAggregator[list[_Ranked]]):
-    """Keeps the `n` values for which `by` is highest. The accumulator is a MessagePack array of them, best first."""
-
-    n: int
-    by: Callable[[Any], object]
-    values: Codec[Any]
-
-    codec = InternalCodec[list[_Ranked]](
-        "top",
-        lambda best: msgpack.encode([(_plain(rank), data) for rank, data in best]),
-        lambda data: [(_unplain(rank), value) for rank, value in msgpack.decode(data)],
-    )
-
-    def items(self, batch: Batch) -> list[_Ranked]:
-        scores = for_each_row(finite, for_each_row(self.by, batch.values))
-        scored = zip(scores, for_each_row(checked_encoder(self.values), batch.values), strict=True)
-        return [(score.copy_negate() if isinstance(score, Decimal) else -score, data) for score, data in scored]
-
-    def create(self, item: _Ranked) -> list[_Ranked]:
-        return [item]
-
-    def add(self, accumulator: list[_Ranked], item: _Ranked) -> list[_Ranked]:
-        if len(accumulator) < self.n or item < accumulator[-1]:
-            accumulator = accumulator.copy()
-            insort(accumulator, item)
-            del accumulator[self.n :]
-        return accumulator
-
-    def check(self, accumulators: Iterable[list[_Ranked]]) -> None:
-        # Only one that is anywhere near the limit is worth encoding.
-        sizes = ((best, sum(map(len, map(itemgetter(1), best))) + 64 * len(best)) for best in accumulators)
-        self.encode_all([best for best, size in sizes if size > LARGEST_ENTRY // 2])
-
-    def merge(self, accumulators: Sequence[list[_Ranked]]) -> list[_Ranked]:
-        return sorted(chain.from_iterable(accumulators))[: self.n]
-
-    def result(self, accumulator: list[_Ranked], span: Span = NO_SPAN) -> list[Any]:
-        return [decode_stored(self.values, data) for _, data in accumulator]
-
-    def readable_part(self, accumulator: list[_Ranked], reads: Reads) -> list[_Ranked]:
-        return [ranked for ranked in accumulator if reads(self.values.decode, ranked[1])]
 
 
 def finite(number: object) -> Number:

@@ -6,11 +6,16 @@ A number is the 8 bytes of the nearest float, changed so that they sort, and the
 
 import math
 import struct
+from collections.abc import Sequence
+from contextlib import suppress
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 from hashlib import blake2b
 from numbers import Integral
+from types import NoneType
 from typing import Any, Final
+
+from msgspec import json
 
 from thalweg.core.arrays import plain_scalar
 from thalweg.core.errors import BadRecordError
@@ -18,6 +23,7 @@ from thalweg.core.typed import canonical_json
 from thalweg.core.verify import shown
 from thalweg.operators.aggregators.numbers import finite
 from thalweg.operators.aggregators.sums import Number
+from thalweg.operators.isolation import for_each_row
 from thalweg.operators.storage.keys import TIME_SIZE, pack_time
 
 LONGEST_TEXT: Final = 4096
@@ -27,9 +33,11 @@ _SIGN: Final = 2**63
 _ALL_BITS: Final = 2**64 - 1
 _INVERTED: Final = bytes(range(255, -1, -1))
 _EXACT: Final = b"\2"
-_TEXT, _DATE, _NAIVE, _AWARE = map(ord, "tdwz")
-_KINDS: Final = {
-    ord("n"): "numbers",
+_SMALL_INT: Final = struct.Struct(">cd2s")
+"""The whole of `to_ordered` for an int that is not negative and that a float holds, given that float negated."""
+_NUMBER, _TEXT, _DATE, _NAIVE, _AWARE = map(ord, "ntdwz")
+KINDS: Final = {
+    _NUMBER: "numbers",
     _TEXT: "text",
     _DATE: "dates",
     _NAIVE: "naive datetimes",
@@ -65,8 +73,27 @@ def after_number(data: bytes) -> bytes:
     return data[data.index(b"\xff" if is_negative else b"\0", 9 + TIME_SIZE) + 1 :]
 
 
+def orderable(value: object) -> Number | str | date:
+    """Returns a value that has a place in an order, with a NumPy scalar as the Python one, and raises for any other."""
+    if isinstance(value, str | date):
+        return value
+    if (plain := plain_scalar(value)) is not None:
+        return orderable(plain)
+    if not isinstance(value, int | float | Decimal | Integral):
+        raise BadRecordError(f"{shown(value, 80)} cannot be compared; give a number, a str, a date or a datetime")
+    return finite(value)
+
+
+def microseconds(moment: datetime) -> int:
+    """Returns the time since the epoch, taking a naive datetime for UTC."""
+    return (moment.replace(tzinfo=None) - _EPOCH - (moment.utcoffset() or timedelta())) // timedelta(microseconds=1)
+
+
 def to_ordered(value: object) -> bytes:
     """Encodes a number, a text, a date or a datetime. Values that are equal but spelt differently sort side by side."""
+    if type(value) is int and 0 <= value <= 2**53:
+        return _SMALL_INT.pack(b"n", -float(value), b"\2i")
+    value = orderable(value)
     if isinstance(value, str):
         if len(value) > LONGEST_TEXT:
             raise BadRecordError(
@@ -74,23 +101,19 @@ def to_ordered(value: object) -> bytes:
             )
         return b"t" + value.encode(errors="surrogatepass")
     if isinstance(value, datetime):
-        offset = value.utcoffset()
-        moment = (value.replace(tzinfo=None) - _EPOCH - (offset or timedelta())) // timedelta(microseconds=1)
-        return (b"w" if offset is None else b"z") + pack_time(moment) + value.isoformat().encode()
+        kind = b"w" if value.utcoffset() is None else b"z"
+        return kind + pack_time(microseconds(value)) + value.isoformat().encode()
     if isinstance(value, date):
         return b"d" + value.isoformat().encode()
-    if (plain := plain_scalar(value)) is not None:
-        return to_ordered(plain)
-    if not isinstance(value, int | float | Decimal | Integral):
-        raise BadRecordError(f"{shown(value, 80)} cannot be compared; give a number, a str, a date or a datetime")
-    number = finite(value)
-    order = b"n" + number_order(number)
-    if isinstance(number, int):
-        return order + (b"i" if len(order) == 10 else b"j" + hex(number).encode())
-    return order + (b"f" if isinstance(number, float) else b"d" + str(number).encode())
+    order = b"n" + number_order(value)
+    if isinstance(value, int):
+        return order + (b"i" if len(order) == 10 else b"j" + hex(value).encode())
+    return order + (b"f" if isinstance(value, float) else b"d" + str(value).encode())
 
 
 def from_ordered(data: bytes) -> Any:
+    if data[9:] == b"\2i" and data[0] == _NUMBER and data[1] >= 0x80:
+        return int(-_SMALL_INT.unpack(data)[1])
     kind, body = data[0], data[1:]
     if kind == _TEXT:
         return body.decode(errors="surrogatepass")
@@ -110,7 +133,7 @@ def check_same_kind(held: bytes, new: bytes) -> None:
     """Raises unless two results of `to_ordered` are of one kind. Between kinds, their order means nothing."""
     if held[0] != new[0]:
         raise BadRecordError(
-            f"{shown(from_ordered(new), 80)} cannot be compared with the {_KINDS[held[0]]} before it; "
+            f"{shown(from_ordered(new), 80)} cannot be compared with the {KINDS[held[0]]} before it; "
             "convert them to one kind, or filter it out"
         )
 
@@ -126,3 +149,15 @@ def identity(value: object) -> bytes | None:
             f"{shown(value, 80)} cannot be told from other values; give a plain value, a tuple or a dataclass"
         ) from None
     return data if len(data) <= _LONGEST_IDENTITY else b"#" + blake2b(data, digest_size=32).digest()
+
+
+def identities(values: Sequence[object]) -> list[bytes | None]:
+    """Returns the `identity` of each value, inside an attempt. An int or a text that repeats is spelt once."""
+    if {int, str, NoneType}.issuperset(map(type, values)):
+        spelt: dict[object, bytes | None] = dict.fromkeys(values)
+        with suppress(ValueError):  # The rows at fault are found below.
+            encoded = list(map(json.encode, spelt))
+            fit = max(map(len, encoded), default=0) <= _LONGEST_IDENTITY
+            spelt = dict(zip(spelt, encoded if fit else map(identity, spelt), strict=True)) | {None: None}
+            return list(map(spelt.__getitem__, values))
+    return for_each_row(identity, values)

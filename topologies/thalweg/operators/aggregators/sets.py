@@ -6,11 +6,12 @@ kept up to date from the changes alone: a cursor rests on the element that is wa
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice, repeat, starmap
+from itertools import chain, compress, islice, repeat, starmap
 from typing import Any, Final, TypeAlias
 
 from thalweg.core.batch import Batch
 from thalweg.operators.aggregators.aggregator import NO_SPAN, BatchAggregator, Span
+from thalweg.operators.aggregators.columns import ItemColumns, columns_of
 from thalweg.operators.aggregators.elements import BAG, ELEMENT_SECTIONS, Bag, Spilled
 from thalweg.operators.storage.codecs import Packed
 
@@ -47,8 +48,8 @@ class SetAggregator(BatchAggregator[Bag]):
         self._of, self._choice, self._counts_repeats = of, choice, counts_repeats
         self.is_small = choice is None
 
-    def items(self, batch: Batch) -> list[Item]:
-        return list(zip(batch.keys, self._of(batch), strict=True))
+    def items(self, batch: Batch) -> Sequence[Item]:
+        return ItemColumns(batch.keys, self._of(batch))
 
     def create(self, item: Item) -> Bag:
         key, element = item
@@ -58,8 +59,21 @@ class SetAggregator(BatchAggregator[Bag]):
         key, element = item
         bag = accumulator if accumulator.owner is not None else opened(accumulator, key)
         if element is not None:
-            bag.counts[element] = bag.counts.get(element, 0) + change
+            bag.counts[element] = bag.counts.get(element, 0) + change if self._counts_repeats else 1
         return bag
+
+    def add_all(self, accumulators: dict[bytes, Any], keys: Sequence[bytes], items: Sequence[Item]) -> None:
+        if self._counts_repeats:
+            super().add_all(accumulators, keys, items)
+            return
+        owners, elements = columns_of(items, 2)
+        counts = {}
+        for key, owner in dict(zip(keys, owners, strict=True)).items():
+            if (bag := accumulators[key]) is None or bag.owner is None:
+                bag = accumulators[key] = opened(bag, owner) if bag else Bag({}, None, owner)
+            counts[key] = bag.counts
+        for key, element in compress(zip(keys, elements, strict=True), elements):
+            counts[key][element] = 1
 
     def subtract(self, accumulator: Bag, item: Item) -> Bag:
         return self.add(accumulator, item, -1)
@@ -80,7 +94,7 @@ class SetAggregator(BatchAggregator[Bag]):
         """Adds the elements of `source` to an open bag or, if `change` is -1, subtracts them."""
         spilled = source.spilled and self._element_store.walk(source.spilled.name, b"", expect=source.spilled.distinct)
         for element, count in chain(spilled or (), source.counts.items()):
-            into.counts[element] = into.counts.get(element, 0) + change * count
+            into.counts[element] = into.counts.get(element, 0) + change * count if self._counts_repeats else 1
             if len(into.counts) >= _POURED_AT_ONCE:
                 self._write(into)
 
@@ -110,12 +124,18 @@ class SetAggregator(BatchAggregator[Bag]):
         _, chosen = _choose(iter(sorted(counts.items())), 0, choice.rank(sum(counts.values())), choice.width)
         return choice.read(chosen)
 
+    def results(self, accumulators: Sequence[Bag]) -> list[Any]:
+        if self._choice:
+            return super().results(accumulators)
+        self.check(accumulators)
+        return [bag.spilled.distinct if bag.spilled else len(bag.counts) for bag in accumulators]
+
     def _write(self, bag: Bag) -> None:
         """Moves the changes of an open bag to the store, unless the set is small."""
         assert bag.owner is not None
-        changes = {element: count for element, count in bag.counts.items() if count}
-        if not bag.spilled and len(changes) <= MOST_HELD and sum(map(len, changes)) <= _MOST_BYTES_HELD:
-            bag.counts = changes if self._counts_repeats else dict.fromkeys(changes, 1)
+        changes = {each: count for each, count in bag.counts.items() if count} if self._counts_repeats else bag.counts
+        if not bag.spilled and len(changes) <= MOST_HELD and len(b"".join(changes)) <= _MOST_BYTES_HELD:
+            bag.counts = changes
         else:
             spilled = bag.spilled or Spilled(self._element_store.new_name(bag.owner), 0, 0, [], 0)
             bag.counts, bag.spilled = {}, self._changed(spilled, changes) if changes else spilled

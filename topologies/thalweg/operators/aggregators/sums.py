@@ -121,6 +121,19 @@ def _divide(whole: int, divisor: int) -> float:
 
 
 _pack, _unpack = msgpack.Encoder().encode, msgpack.Decoder().decode
-TOTAL: Final = InternalCodec[Total](
-    "exact-sum", lambda total: _pack(to_plain(total)), lambda data: from_plain(_unpack(data))
-)
+
+
+class _TotalCodec(InternalCodec[Total]):
+    def __init__(self) -> None:
+        super().__init__("exact-sum", lambda total: _pack(to_plain(total)), lambda data: from_plain(_unpack(data)))
+
+    def encode_all(self, values: Sequence[Any]) -> list[bytes]:
+        are_plain = all_ints(values) and max(map(abs, values), default=0) < 2**63
+        return list(map(_pack if are_plain else self.encode, values))
+
+    def decode_all(self, encoded: Sequence[bytes]) -> list[Total]:
+        plain = list(map(_unpack, encoded))
+        return plain if all_ints(plain) else list(map(from_plain, plain))
+
+
+TOTAL: Final = _TotalCodec()

@@ -13,10 +13,11 @@ Rows are stored keyless. A row costs one lookup and changes one entry, unless th
 """
 
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import compress
-from operator import itemgetter
+from itertools import chain, compress, repeat
+from operator import ge, gt, itemgetter
 from typing import Any, Final
 
 from msgspec import Struct, structs
@@ -55,17 +56,18 @@ from thalweg.operators.storage.rows import (
     VALUE,
     Row,
     emit_joined,
-    keyed_batch,
-    keyless_rows,
     to_rows,
+    with_origins,
 )
 from thalweg.state.disk import after_prefix
 
 LEFT: Final = 0
 _SIDES: Final = (b"\0", b"\1")
 
-_CHUNK_BYTES: Final = 2048
+_HEAD_BYTES: Final = 2048
 """Bounds each side of a head, and so what is written again when a key gets one more row."""
+_CHUNK_BYTES: Final = 32 * 1024
+"""Only the rows that a busy key gets in one batch fill a chunk. An entry costs far more to write than a row in it."""
 _ROW_OVERHEAD: Final = 48
 
 _time_of: Final = itemgetter(TIME)
@@ -134,11 +136,14 @@ class PairsJoin(Operator):
         self._chunk_expiries = ExpiryIndex(ctx.store(spec.name, _CHUNK_EXPIRIES))
 
     def process(self, batch: Batch, port: int) -> None:
-        batch, stored = to_rows(self.ctx, self._unexpired(drop_nulls(self.ctx, batch)), self._spec.values[port])
-        rows = keyless_rows(batch, list(map(_value_of, stored)))
-        keys = list(dict.fromkeys(batch.keys))
-        heads: dict[bytes, Any] = dict(zip(keys, self._heads.get_many(keys), strict=True))
-        self._add(batch, rows, heads, port)
+        batch = self._unexpired(drop_nulls(self.ctx, batch))
+        batch, rows = to_rows(self.ctx, batch, self._spec.values[port], keyless=True)
+        by_key: defaultdict[bytes, list[Row]] = defaultdict(list)
+        for key, row in zip(batch.keys, rows, strict=True):
+            by_key[key].append(row)
+        found = zip(by_key.items(), self._heads.get_many(list(by_key)), strict=True)
+        heads = {key: self._add(key, head, own, port) for (key, own), head in found}
+        self._heads.put_many(heads.items())
         for arrivals, partners in self._pairs(batch, heads, port):
             self._emit(batch, rows, arrivals, partners, port)
 
@@ -162,27 +167,28 @@ class PairsJoin(Operator):
         self.ctx.drop("expired", len(batch) - len(kept))
         return kept
 
-    def _add(self, batch: Batch, rows: list[Row], heads: dict[bytes, Any], side: int) -> None:
-        ttl = self._spec.ttl
-        for key, row, time in zip(batch.keys, rows, batch.times, strict=True):
-            size = len(row[VALUE]) + _ROW_OVERHEAD
+    def _add(self, key: bytes, head: PairsHead | None, rows: list[Row], side: int) -> PairsHead:
+        """Stores one key's new rows, and returns its head."""
+        size, latest = 0, rows[0][TIME]
+        for row in rows:
+            size += len(row[VALUE]) + _ROW_OVERHEAD
             if row[HEADERS]:
                 size += size_of((), (), [row[HEADERS]])
-            if (head := heads[key]) is None:
-                head = heads[key] = PairsHead([[], []], [0, 0], [0, 0], time)
-                if ttl is not None:
-                    self._head_expiries.schedule(key, time + ttl)
-            elif time > head.latest:
-                head.latest = time
-            if size > _CHUNK_BYTES:
-                self._add_chunk(key, head, side, [row])
-            elif head.sizes[side] + size > _CHUNK_BYTES and head.rows[side]:
-                self._add_chunk(key, head, side, head.rows[side])
-                head.rows[side], head.sizes[side] = [row], size
-            else:
-                head.rows[side].append(row)
-                head.sizes[side] += size
-        self._heads.put_many(heads.items())
+            if row[TIME] > latest:
+                latest = row[TIME]
+        if head is None:
+            head = PairsHead([[], []], [0, 0], [0, 0], latest)
+            if self._spec.ttl is not None:
+                self._head_expiries.schedule(key, latest + self._spec.ttl)
+        elif latest > head.latest:
+            head.latest = latest
+        head.rows[side] += rows
+        head.sizes[side] += size
+        if head.sizes[side] > _HEAD_BYTES:
+            for chunk in [head.rows[side]] if head.sizes[side] <= _CHUNK_BYTES else _chunks(head.rows[side]):
+                self._add_chunk(key, head, side, chunk)
+            head.rows[side], head.sizes[side] = [], 0
+        return head
 
     def _add_chunk(self, key: bytes, head: PairsHead, side: int, rows: list[Row]) -> None:
         latest = max(map(_time_of, rows))
@@ -195,20 +201,12 @@ class PairsJoin(Operator):
     def _pairs(self, batch: Batch, heads: dict[bytes, PairsHead], side: int) -> Iterator[tuple[list[int], list[Row]]]:
         """Yields pairs in two columns, about a batch at a time: the number of a row of `batch`, and a stored row."""
         other, ttl = 1 - side, self._spec.ttl
-        arrivals: list[int] = []
-        partners: list[Row] = []
-        with_chunks: dict[bytes, list[int]] = {}
-        for row, key in enumerate(batch.keys):
-            head = heads[key]
-            if head.chunks[other]:
-                with_chunks.setdefault(key, []).append(row)
-            if newest := head.rows[other]:
-                arrivals += [row] * len(newest)
-                partners += newest
-                if len(partners) >= BATCH_ROWS:
-                    yield arrivals, partners
-                    arrivals, partners = [], []
-        yield arrivals, partners
+        yield from _pairs_with_newest(batch.keys, {key: head.rows[other] for key, head in heads.items()})
+        with_chunks: dict[bytes, list[int]] = {key: [] for key, head in heads.items() if head.chunks[other]}
+        for row in compress(range(len(batch)), map(with_chunks.__contains__, batch.keys)) if with_chunks else ():
+            with_chunks[batch.keys[row]].append(row)
+        arrivals: list[int]
+        partners: list[Row]
         arrivals, partners, bytes_read = [], [], self._chunks.bytes_read
         for key, rows in with_chunks.items():
             rows.sort(key=batch.times.__getitem__)
@@ -237,22 +235,53 @@ class PairsJoin(Operator):
             ]
             if not all(alive):
                 arrivals, partners = list(compress(arrivals, alive)), list(compress(partners, alive))
-        while arrivals:
-            ours = list(map(rows.__getitem__, arrivals[:BATCH_ROWS]))
-            encoded = list(map(_value_of, partners[:BATCH_ROWS]))
-            count = rows_that_fit(list(map(_value_of, ours)), encoded, None)
-            distinct = list(dict.fromkeys(encoded[:count]))
-            decoded = dict(zip(distinct, self._spec.values[1 - side].decode_all(distinct), strict=True))
-            sides = [
-                (ours[:count], list(map(batch.values.__getitem__, arrivals[:count]))),
-                (partners[:count], list(map(decoded.__getitem__, encoded[:count]))),
-            ]
-            (lefts, left_values), (rights, right_values) = sides if side == LEFT else reversed(sides)
-            pairs = list(zip(left_values, right_values, strict=True))
-            # The later row gives the result its time, origin and headers; of two at once, the left.
-            later = [a if a[TIME] >= b[TIME] else b for a, b in zip(lefts, rights, strict=True)]
-            leads = keyed_batch(list(map(batch.keys.__getitem__, arrivals[:count])), later, pairs)
-            # Whichever came second, the step's watermark was not past its source watermark, or else not past its time.
-            leads.source_watermarks = list(map(max, map(_floor_of, lefts), map(_floor_of, rights)))
-            emit_joined(self.ctx, self._spec.fn, leads, pairs)
-            del arrivals[:count], partners[:count]
+        for start in range(0, len(arrivals), BATCH_ROWS):
+            numbers, theirs = arrivals[start : start + BATCH_ROWS], partners[start : start + BATCH_ROWS]
+            while numbers:
+                count = self._emit_some(batch, rows, numbers, theirs, side)
+                numbers, theirs = numbers[count:], theirs[count:]
+
+    def _emit_some(self, batch: Batch, rows: list[Row], arrivals: list[int], partners: list[Row], side: int) -> int:
+        """Emits as many of these pairs as fill a batch, and returns how many that was."""
+        encoded = list(map(_value_of, partners))
+        count = rows_that_fit([rows[row][VALUE] for row in arrivals], encoded, None)
+        encoded, partners, ours = encoded[:count], partners[:count], batch.take(arrivals[:count])
+        distinct = list(dict.fromkeys(encoded))
+        decoded = dict(zip(distinct, self._spec.values[1 - side].decode_all(distinct), strict=True))
+        theirs = list(map(decoded.__getitem__, encoded))
+        lefts, rights = (ours.values, theirs) if side == LEFT else (theirs, ours.values)
+        pairs = list(zip(lefts, rights, strict=True))
+        emit_joined(self.ctx, self._spec.fn, _leads(ours, partners, pairs, side), pairs)
+        return count
+
+
+def _chunks(rows: list[Row]) -> Iterator[list[Row]]:
+    """Cuts rows into runs of up to `_CHUNK_BYTES`. A row that is larger stands alone."""
+    start = filled = 0
+    for at, row in enumerate(rows):
+        size = len(row[VALUE]) + _ROW_OVERHEAD + (size_of((), (), [row[HEADERS]]) if row[HEADERS] else 0)
+        if filled and filled + size > _CHUNK_BYTES:
+            yield rows[start:at]
+            start, filled = at, 0
+        filled += size
+    yield rows[start:]
+
+
+def _pairs_with_newest(keys: list[bytes], newest: dict[bytes, list[Row]]) -> Iterator[tuple[list[int], list[Row]]]:
+    """Yields what `_pairs` does, for the partners that are in the keys' heads."""
+    most = max(map(len, newest.values()), default=0)
+    step = BATCH_ROWS // max(most, 1) or 1
+    for start in range(0, len(keys) if most else 0, step):
+        partners = list(map(newest.__getitem__, keys[start : start + step]))
+        numbers = range(start, start + len(partners))
+        repeated = chain.from_iterable(map(repeat, numbers, map(len, partners)))
+        yield list(compress(numbers, partners) if most == 1 else repeated), list(chain.from_iterable(partners))
+
+
+def _leads(ours: Batch, partners: list[Row], pairs: list[tuple[Any, Any]], side: int) -> Batch:
+    """Returns a row for each pair, with the time, origin and headers of its later row; of two at once, the left."""
+    # Whichever came second, the step's watermark was not past its source watermark, or else not past its time.
+    floors = [a if a > b else b for a, b in zip(ours.source_watermarks, map(_floor_of, partners), strict=True)]
+    leads = Batch(ours.keys, pairs, ours.times, floors, ours.sources, ours.offsets, ours.headers)
+    later = list(compress(range(len(ours)), map(gt if side == LEFT else ge, map(_time_of, partners), ours.times)))
+    return with_origins(leads, later, [partners[at] for at in later]) if later else leads

@@ -80,14 +80,14 @@ def without_late(ctx: StepContext, batch: Batch, late: list[int]) -> Batch:
     return batch.without(late)
 
 
-def to_rows(ctx: Rejecting, batch: Batch, codec: Codec[Any]) -> tuple[Batch, list[Row]]:
+def to_rows(ctx: Rejecting, batch: Batch, codec: Codec[Any], *, keyless: bool = False) -> tuple[Batch, list[Row]]:
     """Rejects the rows that cannot be stored. Returns those that are left, and their stored form."""
     batch, values = encode_present(ctx, codec, batch, batch.values)
-    rows = _rows(batch.keys, values, batch)
     # Keys and headers add to a value's size, but cannot matter while it is far from the limit.
     if max(map(len, filter(None, values)), default=0) > LARGEST_ENTRY // 8:
-        return apply(ctx, _small_enough, batch, rows)
-    return batch, rows
+        batch, rows = apply(ctx, _small_enough, batch, _rows(batch.keys, values, batch))
+        values = [row[VALUE] for row in rows]
+    return batch, keyless_rows(batch, values) if keyless else _rows(batch.keys, values, batch)
 
 
 def keyless_rows(batch: Batch, values: list[Any]) -> list[Row]:
@@ -120,6 +120,17 @@ def to_batch(rows: Sequence[Row], values: list[Any], source_watermarks: list[int
     if any(map(contains, filter(None, headers), repeat(_WHOLE_LIST))):
         headers = list(map(_restored_headers, headers))
     return Batch(keys, values, times, source_watermarks, sources, offsets, headers if any(headers) else None)
+
+
+def with_origins(batch: Batch, places: list[int], rows: list[Row]) -> Batch:
+    """Returns a batch whose rows at `places` take their time, origin and headers from `rows`, one or more."""
+    given = to_batch(rows, rows)
+    times, sources, offsets = batch.times.copy(), batch.sources.copy(), batch.offsets.copy()
+    headers = list(batch.headers or repeat(None, len(batch)))
+    origins = zip(given.times, given.sources, given.offsets, given.headers or repeat(None), strict=False)
+    for at, origin in zip(places, origins, strict=True):
+        times[at], sources[at], offsets[at], headers[at] = origin
+    return replace(batch, times=times, sources=sources, offsets=offsets, headers=headers if any(headers) else None)
 
 
 def _stored_headers(headers: Headers | None) -> Headers | None:

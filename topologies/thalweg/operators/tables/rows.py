@@ -17,7 +17,7 @@ from typing import Any, Final
 
 from thalweg.core.serdes import BYTES
 from thalweg.operators.aggregators.aggregator import BatchAggregator
-from thalweg.operators.nulls import has_null
+from thalweg.operators.nulls import has_null, with_nulls
 from thalweg.operators.operator import Section
 from thalweg.operators.storage.keys import TIME_SIZE, key_after_time, pack_time, unpack_time, whole_key
 from thalweg.operators.storage.writes import writes_section
@@ -60,10 +60,7 @@ class TableFormat:
             present = codec.decode_all([data for data in encoded if data is not None] if has_null(encoded) else encoded)
         except Exception as error:
             raise UnreadableError(self.name, error) from error
-        if len(present) == len(encoded):
-            return present
-        found = iter(present)
-        return [None if data is None else next(found) for data in encoded]
+        return present if len(present) == len(encoded) else with_nulls(present, encoded)
 
     def values(self, rows: list[bytes | None], times: Sequence[int] | None = None) -> list[Any]:
         """Returns what the user sees of each row, and `None` for one that is absent, deleted or expired."""

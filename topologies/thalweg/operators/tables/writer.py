@@ -7,9 +7,8 @@ from typing import Any, Final, cast
 
 from thalweg.core.batch import Batch
 from thalweg.core.time import END_OF_TIME
-from thalweg.operators.aggregators.aggregator import BatchAggregator
 from thalweg.operators.isolation import STOPS_THE_APP, RowsFailedError, isolate_failures
-from thalweg.operators.nulls import drop_nulls, has_null
+from thalweg.operators.nulls import drop_nulls, has_null, with_nulls
 from thalweg.operators.operator import Operator, OperatorSpec, Reads, Section, Sections, StepContext
 from thalweg.operators.storage.expiry import ExpiryIndex
 from thalweg.operators.storage.keys import TIME_SIZE, unpack_time
@@ -122,16 +121,12 @@ class TableWriter(Operator):
             causes = sorted(last_rows.values())
             keys = list(map(batch.keys.__getitem__, causes))
             before, values = list(map(rows.__getitem__, keys)), list(map(accumulators.__getitem__, keys))
-        result = self._aggregator.result
-        after: list[bytes | None]
-        if has_null(values):
-            encoded = iter(self._aggregator.encode_all([each for each in values if each is not None]))
-            after = [None if each is None else next(encoded) for each in values]
-        else:
-            after = [*self._aggregator.encode_all(values)]
-        if type(self._aggregator).result is not BatchAggregator.result:
-            values = [None if each is None else result(each) for each in values]
-        return _Changes(causes, before, after, values)
+        present = [each for each in values if each is not None] if has_null(values) else values
+        after: list[Any] = self._aggregator.encode_all(present)
+        results = self._aggregator.results(present)
+        if present is not values:
+            after, results = with_nulls(after, values), with_nulls(results, values)
+        return _Changes(causes, before, after, results)
 
     def _write(self, keys: list[bytes], changes: _Changes) -> None:
         if all(changes.after):
