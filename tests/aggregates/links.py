@@ -75,6 +75,20 @@ def computing_a_table(chain, stream, rows):
     return stream, rows
 
 
+def combining(chain, stream, rows):
+    """Nothing but aggregates read the shuffle, and nothing takes the late rows, so its rows may be combined."""
+    rng, rekeyed = chain.rng, model.rekeyed(rows, lambda value: str(value % 3))
+    regrouped = stream.group_by(lambda value: str(value % 3), key=str, name=chain.name())
+    names = [name for name in _NAMES if name not in ("own", "about_distinct")]
+    case = rng.choice([CASES["n"], together(sorted(rng.sample(names, 3)))])
+    if rng.random() < 0.4:
+        _note_last_rows(chain, regrouped.compute(case.aggregator, name=chain.name()), case, model.by_key(rekeyed))
+    shape = random_shape(rng, rng.choice(["tumbling", "hopping"]), allow_lateness=False)
+    results = regrouped.window(shape.kind).compute(case.aggregator, name=chain.name())
+    expected = [model.Row(each.key, _expected(case, each.rows), each.time) for each in shape.expect(rekeyed)[0]]
+    return results.map(lambda window: _digest(window.value)).typed(int), expected
+
+
 @dataclass(frozen=True)
 class Total:
     key: int
@@ -114,3 +128,4 @@ def expiring_groups(chain, stream, rows):
 
 
 AGGREGATES = [computing_windows, merging_local_days, looking_back, computing_a_table, computing_groups, expiring_groups]
+AGGREGATES += [combining] * 3

@@ -3,13 +3,18 @@
 import os
 import re
 import subprocess
+from collections import Counter
+from contextlib import suppress
 
 import pytest
 
 from tests.faults.rig import FLAWLESS, ROOT, WIRED_APP, LedgerRig, transactions
+from thalweg.broker.errors import OutOfRangeError
+from thalweg.runtime.formats.frames import COMBINED_VERSION
 from thalweg.runtime.formats.progress import PROGRESS
 
 FIRST_RELEASE = "7edf483"
+COMBINING_APP = "tests.faults.combining_ledger_app:app"
 SOURCE_ROOTS = ("service", "state_stores", "topologies")
 NEVER_TIMES_OUT = transactions(900)
 
@@ -64,9 +69,16 @@ def has_lists(ledger):
     return any(PROGRESS.decode(value, "progress").heirs for _, value in ledger.read(f"{ledger.name}.progress"))
 
 
+def has_combined_rows(ledger):
+    while True:
+        with suppress(OutOfRangeError):  # A worker has just purged the topic.
+            return any(frame[0] == COMBINED_VERSION for _, frame in ledger.read(f"{ledger.name}.copy.repartition"))
+
+
 def test_the_first_release_rolls_to_this_one_with_no_stop_and_can_come_back(tmp_path, kafka, first_release):
     flags = {"a": ("--instance-id", "a"), "b": ()}
-    with LedgerRig(tmp_path, kafka.address, partitions=4) as ledger:
+    with LedgerRig(tmp_path, kafka.address, partitions=4, app=COMBINING_APP) as ledger:
+        ledger.create(["copies"], 1)
         with ledger.load():
             a, b = (ledger.run(host, *flags[host], env=first_release) for host in "ab")
             ledger.wait_for_members(2)
@@ -76,7 +88,7 @@ def test_the_first_release_rolls_to_this_one_with_no_stop_and_can_come_back(tmp_
             b = ledger.run("b", "--standbys", "1")
             ledger.wait_for_log(b, "restored slot", 2)
             ledger.wait_for_progress()
-            assert not has_lists(ledger)
+            assert not has_lists(ledger) and not has_combined_rows(ledger)
 
             # Kafka goes on showing a static member's first client id, which is the old release's.
             a.stop()
@@ -84,6 +96,7 @@ def test_the_first_release_rolls_to_this_one_with_no_stop_and_can_come_back(tmp_
             wait_for_standbys(ledger)
             ledger.wait_for_progress()
             assert has_lists(ledger)
+            ledger.wait_until("combined rows", lambda: has_combined_rows(ledger))
 
             straggler = ledger.start("run", ledger.app, "--state-dir", "c", env=first_release).wait(1)
             assert "version 2" in straggler.log and "restored slot" not in straggler.log
@@ -95,3 +108,5 @@ def test_the_first_release_rolls_to_this_one_with_no_stop_and_can_come_back(tmp_
             a = ledger.run("a", *flags["a"], env=first_release)
             ledger.wait_for_progress()
         assert ledger.finish(a) == FLAWLESS
+        copies = {key.decode(): int(count) for key, count in ledger.read(ledger.topic("copies"))}
+        assert copies == Counter([event.key for event in ledger.sent] * 50)

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from tests.simulation.ledger import WINDOW, Book, Event, Ledger, fold
 from tests.simulation.scenario import TIMED, Counts, Rows, Scenario, by_key, window_count
-from thalweg.dsl import Topic, Topology, Tumbling, Windowed, milliseconds
+from thalweg.dsl import Topic, Topology, Tumbling, Windowed, agg, milliseconds
 
 EVENTS, OTHERS, BESIDE, LATE = (Topic(name, key=str, value=Event) for name in ("events", "others", "beside", "late"))
 LEDGERS, MOVED, APART = (Topic(name, key=str, value=Ledger) for name in ("ledgers", "moved", "apart"))
-WINDOWS, UPDATES = (Topic(name, key=str, value=Windowed[int]) for name in ("windows", "updates"))
+WINDOWS, UPDATES, SUMS = (Topic(name, key=str, value=Windowed[int]) for name in ("windows", "updates", "sums"))
 
 
 async def echo(value):
@@ -27,6 +27,8 @@ windows.late.to(LATE)
 moved = called.map_async(echo).typed(Event).group_by(lambda event: f"moved-{event.key}", key=str, name="move")
 moved.process(Book(), name="moved-ledger").to(MOVED)
 events.window(Tumbling(milliseconds(WINDOW)), emit="updates").count(name="early").map_async(echo).to(UPDATES)
+everything = called.group_by(lambda _: "all", key=str, name="all").window(Tumbling(milliseconds(WINDOW)))
+everything.compute(agg.sum(lambda event: event.number + 1), name="sums").to(SUMS)
 app.stream(OTHERS, **TIMED).process(Book(), name="apart").to(APART)
 
 
@@ -49,19 +51,20 @@ class Updates(NamedTuple):
 class Calls(Scenario):
     app = app
     inputs = (EVENTS, OTHERS)
-    outputs = (LEDGERS, WINDOWS, LATE, MOVED, BESIDE, UPDATES, APART)
+    outputs = (LEDGERS, WINDOWS, LATE, MOVED, BESIDE, UPDATES, APART, SUMS)
 
     def next_record(self):
         return self.event(self.rng.choice([EVENTS, EVENTS, EVENTS, OTHERS]))
 
     def rules(self):
-        late, counts = [], Counter()
+        late, counts, sums = [], Counter(), Counter()
         for event, watermark in self.watermarked(EVENTS):
             start = event.at // WINDOW * WINDOW
             if watermark >= start + WINDOW:
                 late.append((event.key, event))
             else:
                 counts[event.key, start] += 1
+                sums[start] += event.number + 1
         windows = [(key, Windowed(start, start + WINDOW, count)) for (key, start), count in counts.items()]
         moved = [(f"moved-{key}", ledger) for key, ledger in self._ledgers(EVENTS)]
         return {
@@ -69,6 +72,7 @@ class Calls(Scenario):
             "windows": Rows(windows),
             "late": Rows(late),
             "moved": Counts(moved, lambda key, ledger: (key, ledger.count), every_result=True),
+            "sums": Counts([("all", Windowed(at, at + WINDOW, n)) for at, n in sums.items()], window_count, True),
             "beside": Rows(self.sent_to(EVENTS), in_order=True),
             "updates": Updates(windows),
             "apart": Rows(self._ledgers(OTHERS), in_order=True),

@@ -12,7 +12,7 @@ SALES = Topic("sales", key=str, value=Event)
 HOMES, BIRTHS, RULERS, RULED = (Topic(name, key=str, value=str) for name in ("homes", "births", "rulers", "ruled"))
 PRICES, TAXES = (Topic(name, key=str, value=int) for name in ("prices", "taxes"))
 HOMES_OUT, BUYERS, BILLS = (Topic(name, key=str, value=str) for name in ("homes-out", "buyers", "bills"))
-LIVING, BORN = (Topic(name, key=str, value=int) for name in ("living", "born"))
+LIVING, BORN, SOLD = (Topic(name, key=str, value=int) for name in ("living", "born", "sold"))
 
 app = Topology("tables")
 homes = app.table(HOMES, name="homes")
@@ -22,6 +22,7 @@ homes.join_on(app.table(RULERS, name="rulers"), str, lambda home, ruler: f"{home
 app.table(BIRTHS, name="births").group_by(str, key=str, name="by-birth").count(name="born").to(BORN)
 sales = app.stream(SALES)
 sales.count(name="bought").join(homes, lambda count, home: f"{count} {home}").to(BUYERS)
+sales.group_by(lambda sale: LANDS[sale.number % 2], key=str, name="by-land").count(name="sold").to(SOLD)
 sales.left_join(app.table(PRICES, name="prices"), lambda sale, price: (sale.number, price)).lookup(
     app.global_table(TAXES, name="taxes"), lambda sale: LANDS[sale[0] % 3], lambda sale, tax: f"{sale} {tax}"
 ).to(BILLS)
@@ -30,7 +31,7 @@ sales.left_join(app.table(PRICES, name="prices"), lambda sale, price: (sale.numb
 class Tables(Scenario):
     app = app
     inputs = (SALES, HOMES, BIRTHS, PRICES, TAXES, RULERS)
-    outputs = (HOMES_OUT, LIVING, BORN, BUYERS, BILLS, RULED)
+    outputs = (HOMES_OUT, LIVING, BORN, BUYERS, BILLS, RULED, SOLD)
 
     def preloaded(self):
         """A stream meets a table as it stands, so the rows that it reads are settled before the start."""
@@ -72,6 +73,7 @@ class Tables(Scenario):
             "homes-out": Changes(homes),
             "living": Totals(dict(Counter(present(homes).values())), {home for _, home in homes}),
             "born": Counts(list(Counter(land for _, land in self.sent_to(BIRTHS)).items())),
+            "sold": Counts(list(Counter(LANDS[sale.number % 2] for _, sale in sales).items())),
             "buyers": Changes(buyers),
             "bills": Rows(bills, in_order=True),
         }

@@ -6,6 +6,7 @@ import pytest
 
 from tests.simulation.apps import SCENARIOS
 from tests.simulation.world import COMMIT_STEPS, simulate
+from thalweg.runtime.formats import frames
 
 GUARANTEES = ["exactly-once", "at-least-once", "at-most-once"]
 
@@ -41,6 +42,13 @@ def test_the_oracle_misses_no_output_that_is_gone(seed):
     assert not verdict.wrong
     for name in got:
         assert world.scenario.judge("exactly-once", got | {name: []}).wrong, name
+
+
+@pytest.mark.parametrize("seed", range(1, len(SCENARIOS)))
+def test_rows_are_combined(seed, monkeypatch):
+    packed, pack = [], frames.pack_combined
+    monkeypatch.setattr(frames, "pack_combined", lambda *given: packed.append(given) or pack(*given))
+    assert not simulate(seed)[0].wrong and packed
 
 
 @pytest.mark.slow

@@ -52,7 +52,8 @@ class Host:
         self.connection = world.broker.connect(self.name)
         self.connection.hold_sends(world.rng.random() < 0.3)
         settings = replace(world.settings, instance_id=self.name if self.static else None, zone=self.zone)
-        tuning = Tuning(cache_bytes=600 if world.rng.random() < 0.3 else None, call_polls=lambda: world.call_polls())
+        cache_bytes = 600 if world.rng.random() < 0.3 else None
+        tuning = Tuning(cache_bytes=cache_bytes, call_polls=lambda: world.call_polls(), combines=True)
         self.worker = Worker(
             world.layout, settings, self.connection, self.disks, world.clock, self.identity, None, tuning
         )

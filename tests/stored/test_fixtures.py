@@ -13,7 +13,7 @@ import msgspec
 import pytest
 
 from tests.runtime.rig import Rig
-from tests.stored import combinations, everything, snapshots, unfed
+from tests.stored import combinations, combined, everything, snapshots, unfed
 from tests.stored.snapshots import CHECKSUMS, HERE
 from thalweg.dsl.topology import plan_of
 from thalweg.runtime.deployment.upgrade import design_of
@@ -22,7 +22,12 @@ from thalweg.runtime.formats.progress import PROGRESS
 from thalweg.state.memory import MemoryDisks
 from thalweg.state.rocks import RocksDisks
 
-FIXTURES = {"version-1": everything, "version-1-combinations": combinations, "version-2-heirs": everything}
+FIXTURES = {
+    "version-1": everything,
+    "version-1-combinations": combinations,
+    "version-2-heirs": everything,
+    "version-2-combined": combined,
+}
 every_fixture = pytest.mark.parametrize(("fixture", "sample"), FIXTURES.items(), ids=FIXTURES)
 
 
@@ -92,6 +97,17 @@ def test_the_fixture_of_version_2_has_lists_of_heirs():
     rig = snapshots.load(HERE / "version-2-heirs" / "topics.jsonl")
     last = {record.partition: record.value for record in rig.broker.written(f"{rig.app.name}.progress")}
     assert [(value[0], PROGRESS.decode(value, "progress").heirs) for value in last.values()] == [(2, ["first"])] * 2
+
+
+def test_the_combined_fixture_has_unread_combined_rows_and_gives_the_results_of_whole_ones(monkeypatch):
+    rig = snapshots.load(HERE / "version-2-combined" / "topics.jsonl", combined)
+    for topic in map(plan_of(combined.app).topic_read_by, plan_of(combined.app).shuffles):
+        read = rig.broker.committed(combined.app.name, [(topic, 0), (topic, 1)])
+        unread = [each for each in rig.broker.written(topic) if each.offset >= read[topic, each.partition].offset]
+        assert any(record.value[0] == 2 and unpack(record.value, topic).combined for record in unread), topic
+    results, _ = snapshots.second_part(rig, MemoryDisks(), combined)
+    monkeypatch.setattr(Rig, "tuning", replace(Rig.tuning, combines=False))
+    assert results == uninterrupted.__wrapped__(combined)
 
 
 def test_no_fixture_has_been_changed_removed_or_left_untested():

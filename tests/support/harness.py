@@ -1,7 +1,7 @@
 """Runs a topology through `Driver` while all that must not matter is varied at random.
 
 That is: how partitions interleave, where batches are cut, how much a watermark emits at once, how large the
-cache is, when commits happen, aborts, and crashes with and without the disk.
+cache is, whether rows are combined, when commits happen, aborts, and crashes with and without the disk.
 The same `random.Random` state gives the same run.
 """
 
@@ -84,6 +84,7 @@ class TroubledDriver(Driver):
         super().__init__(app, **options)
         self._rng = rng
         self._aborts = random.Random(str(rng.getstate()))
+        self._combining = random.Random(f"combining {rng.getstate()}")
 
     def feed(self, sent):
         """Sends the records in this order, a burst at a time. Yields how many are committed after each burst."""
@@ -149,6 +150,7 @@ class TroubledDriver(Driver):
         self._tuned = replace(
             super()._tuning(),
             cache_bytes=cache_bytes,
+            combines=self._combining.random() < 0.7,
             batch_sizer=lambda *_: _RandomSizer(self._rng),
             call_polls=lambda: self._rng.choice([0, 1, 5]),
         )

@@ -134,6 +134,13 @@ class Operator:
         """Handles rows from the input numbered `port`. The batch is never empty."""
         raise NotImplementedError
 
+    def merge_partials(self, batch: Batch) -> int:
+        """Handles combined rows, whose values are `PartialResult`s. Returns how many rows the late ones stood for.
+
+        Only the kinds of step that `combining/readers.py` names get any.
+        """
+        raise NotImplementedError
+
     def on_watermark(self, limit: int) -> bool:
         """Emits and deletes what `ctx.watermark` has passed, stopping after about `limit` entries.
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
-from typing import Final, NamedTuple, cast
+from typing import Annotated, Final, NamedTuple, cast
 
 import msgspec
 
@@ -13,6 +13,8 @@ from thalweg.runtime.formats.envelope import Envelope
 
 FRAME_BYTES: Final = 256 * 1024
 """The size limit of a frame. Only a frame of one row can be larger."""
+COMBINED_VERSION: Final = 2
+"""The version of a frame of combined rows. Any other has version 1."""
 _STORED_NAMES: Final = {"source_watermarks": "marks", "ingest_times": "born", "watermarks": "signals"}
 
 
@@ -23,6 +25,19 @@ class SpanLink(NamedTuple):
     offset: int
     traceparent: str
     tracestate: str
+
+
+class CombinedValue(NamedTuple):
+    """The value of a combined row."""
+
+    rows: Annotated[int, msgspec.Meta(ge=1)]
+    """How many rows it stands for."""
+    accumulators: list[bytes]
+    """One for each step in its frame's `only_for`."""
+
+
+_encode_combined: Final = msgspec.msgpack.Encoder().encode
+read_combined: Final = msgspec.msgpack.Decoder(CombinedValue).decode
 
 
 class Frame(msgspec.Struct, omit_defaults=True, gc=False, rename=_STORED_NAMES):
@@ -42,11 +57,13 @@ class Frame(msgspec.Struct, omit_defaults=True, gc=False, rename=_STORED_NAMES):
     watermarks: dict[int, Watermark] = {}
     """The watermark of each sending slot, by its number. A worker reports for all its slots at once."""
     only_for: list[str] = []
-    """If values were left out, the steps that only count these rows. Newer code passes the rows to no other step."""
+    """If values were left out or combined, the steps that the rows are for. Newer code passes them to no other step."""
     header_lists: dict[int, list[Header]] = {}
     """By row, the headers that `headers` cannot hold whole. A release that does not know this field ignores it."""
     spans: list[SpanLink] = []
     """For the rows that are traced. They travel beside the headers, so that tracing changes no result."""
+    combined: bool = False
+    """Whether each value is an encoded `CombinedValue`."""
 
     def rows(self) -> Batch:
         if self.source_of_row:
@@ -60,7 +77,7 @@ class Frame(msgspec.Struct, omit_defaults=True, gc=False, rename=_STORED_NAMES):
         return Batch(self.keys, self.values, self.times, self.source_watermarks, sources, self.offsets, headers)
 
 
-FRAME: Final = Envelope("repartition frame", 1, Frame)
+FRAME: Final = Envelope("repartition frame", 1, Frame, newest=COMBINED_VERSION)
 
 
 def pack(
@@ -69,6 +86,8 @@ def pack(
     ingest_times: list[int],
     only_for: list[str],
     spans: Sequence[SpanLink] = (),
+    *,
+    combined: bool = False,
 ) -> Iterator[bytes]:
     """Yields as few frames as hold the rows. The watermarks go in the last, since they speak of what comes after."""
     sources, source_of_row = _tabled(rows.sources)
@@ -78,14 +97,23 @@ def pack(
     lists = {row: whole.pairs for row, whole in listed if isinstance(whole, HeaderList)}
     offsets = set(rows.offsets) if spans else ()
     own_spans = [span for span in spans if span.offset in offsets]
-    data = FRAME.encode(Frame(*columns, ingest_times, dict(watermarks), only_for if rows else [], lists, own_spans))
+    frame = Frame(*columns, ingest_times, dict(watermarks), only_for if rows else [], lists, own_spans, combined)
+    data = FRAME.encode(frame, version=COMBINED_VERSION if combined else None)
     if len(data) <= FRAME_BYTES or len(rows) <= 1:
         yield data
         return
     part = max(1, len(rows) // (len(data) // FRAME_BYTES + 2))
     for start in range(0, len(rows), part):
-        last = start + part >= len(rows)
-        yield from pack(rows.slice(start, start + part), watermarks if last else {}, ingest_times, only_for, own_spans)
+        some, last = rows.slice(start, start + part), start + part >= len(rows)
+        yield from pack(some, watermarks if last else {}, ingest_times, only_for, own_spans, combined=combined)
+
+
+def pack_combined(
+    rows: Batch, watermarks: Mapping[int, Watermark], ingest_times: list[int], steps: list[str]
+) -> Iterator[bytes]:
+    """Does what `pack` does, for rows whose values have the fields of `CombinedValue`."""
+    encoded = rows.with_values(list(map(_encode_combined, rows.values)))
+    return pack(encoded, watermarks, ingest_times, steps, combined=True)
 
 
 def pack_watermarks(watermarks: Mapping[int, Watermark]) -> bytes:
@@ -105,7 +133,17 @@ def unpack(data: bytes | None, where: str) -> Frame:
         complete = len(frame.sources) == 1 or not count
     if not complete:
         raise FRAME.damaged(where, "a row has no origin")
+    if frame.combined and not _has_partials(frame):
+        raise FRAME.damaged(where, "a combined row lacks its key or a partial result")
     return frame
+
+
+def _has_partials(frame: Frame) -> bool:
+    try:
+        widths = {len(read_combined(value or b"").accumulators) for value in frame.values}
+    except msgspec.DecodeError:
+        return False
+    return widths == {len(frame.only_for)} != {0} and None not in frame.keys
 
 
 def _tabled(sources: list[SourcePartition | None]) -> tuple[list[SourcePartition | None], list[int]]:

@@ -60,6 +60,8 @@ class Notice(msgspec.Struct, frozen=True, omit_defaults=True):
     plan: list[Placement] = []
     planned_for: list[str] = []
     """If this worker has made the plan, these two are the plan and the workers that it was made for."""
+    reads_frames: int = 1
+    """The newest version of a repartition frame that it can read."""
 
     def is_warm(self, slot: int) -> bool:
         return slot in self.copies and self.copies[slot].warm

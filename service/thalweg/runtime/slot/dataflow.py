@@ -7,6 +7,7 @@ from time import perf_counter
 from typing import TYPE_CHECKING, NamedTuple
 
 from thalweg.core.batch import Batch
+from thalweg.operators.aggregators.partials import PartialResult
 from thalweg.operators.operator import BATCH_ROWS, MAIN
 from thalweg.operators.plan import Shuffle, Step
 from thalweg.runtime.deployment.topics import dead_letter_topics
@@ -92,9 +93,12 @@ class Dataflow:
     def process(self, start: Step, batch: InputBatch) -> None:
         """Runs the steps after a source or a shuffle on its rows."""
         self.reading = batch
-        if isinstance(start.role, Shuffle) and not start.role.carries_records:
+        if isinstance(start.role, Shuffle) and (batch.combined_from or not start.role.carries_records):
             self.reading = batch._replace(as_read=batch.as_read.slice(0, 0))
-        self._pass_on(start, batch.rows, batch.spans, partial(self._emit, start, batch.only_for))
+        if batch.combined_from:
+            self._emit_combined(start, batch)
+        else:
+            self._pass_on(start, batch.rows, batch.spans, partial(self._emit, start, batch.only_for))
         self.reading = None
 
     def replay(self, replay: Replay, way: Way, rows: Batch, as_read: Batch) -> None:
@@ -149,6 +153,14 @@ class Dataflow:
         for step, runner in self.runners.items():
             if step.name in only_for:
                 runner.receive(rows, MAIN)
+
+    def _emit_combined(self, shuffle: Step, batch: InputBatch) -> None:
+        self.services.metrics.count(shuffle, "out", batch.combined_from)
+        for step, runner in self.runners.items():
+            if step.name in batch.only_for:
+                at = batch.only_for.index(step.name)
+                own = [PartialResult(rows, accumulators[at]) for rows, accumulators in batch.rows.values]
+                runner.receive_combined(batch.rows.with_values(own), batch.combined_from)
 
     def hold_inputs(self) -> None:
         """Takes no further batch until every step has done the work that it has deferred."""

@@ -34,8 +34,10 @@ class InputBatch(NamedTuple):
     """The same records, still encoded, for dead letters."""
     ingest_times: list[int]
     only_for: Sequence[str] = ()
-    """If the rows came without their values, the steps that only count them."""
+    """If the rows came without their values or combined, the steps that they are for."""
     spans: Sequence[frames.SpanLink] = ()
+    combined_from: int = 0
+    """If the rows are combined, how many they stand for. Their values are then `frames.CombinedValue`."""
 
 
 class Input(ABC):

@@ -15,6 +15,7 @@ from thalweg.core.codec import Registry
 from thalweg.core.sizes import size_of
 from thalweg.core.time import HOUR, format_time
 from thalweg.core.watermarks import Watermark
+from thalweg.operators.combining.combiner import Split, combiner_for
 from thalweg.operators.plan import Step
 from thalweg.operators.storage.rows import rows_behind
 from thalweg.runtime.deployment.topics import LARGEST_ROW, Layout
@@ -58,6 +59,7 @@ class Outbox:
         send: Callable[[list[Outgoing]], None],
         *,
         holds: bool,
+        combines_eagerly: bool,
     ) -> None:
         self.holds = holds
         self.publisher = publisher
@@ -66,7 +68,12 @@ class Outbox:
         self._send = send
         # Frames for many partitions take longer to fill.
         self._send_at = max(_SEND_AT_BYTES, layout.slots * _BYTES_A_PARTITION)
-        self._shuffles = {step: ShuffleBuffer(step, layout, registry, clock) for step in layout.plan.shuffles}
+        self._shuffles = {
+            step: ShuffleBuffer(step, layout, registry, clock, combiner_for(layout.plan, step, eager=combines_eagerly))
+            for step in layout.plan.shuffles
+        }
+        self.combinable = [step for step, buffer in self._shuffles.items() if buffer.combiner]
+        self._may_combine = False
         self._names = layout.names
         self._framed_topics = {
             *map(self._names.read_by, self._shuffles),
@@ -118,10 +125,19 @@ class Outbox:
         self._ready.append(Outgoing(topic, Records(batch.keys, batch.values, times, batch.headers)))
         self._grew(batch)
 
-    @stageable
+    def allow_combining(self, allowed: bool) -> None:
+        self._may_combine = allowed
+
     def shuffle(self, step: Step, batch: Batch, ingest_times: list[int], spans: Sequence[frames.SpanLink] = ()) -> None:
-        self._shuffles[step].add(batch, ingest_times, spans)
-        self._grew(batch)
+        """It may run the user's code, to combine rows. Those of a traced record go whole."""
+        combiner = self._shuffles[step].combiner if self._may_combine and not spans else None
+        self._add_to_shuffle(step, combiner.split(batch) if combiner else Split(batch), ingest_times, spans)
+
+    @stageable
+    def _add_to_shuffle(
+        self, step: Step, rows: Split, ingest_times: list[int], spans: Sequence[frames.SpanLink]
+    ) -> None:
+        self._grew(rows.whole, self._shuffles[step].add(rows, ingest_times, spans))
 
     @stageable
     def deliver(self, step: Step, slot: int, batch: Batch) -> None:
@@ -180,8 +196,8 @@ class Outbox:
         for buffer in self._shuffles.values():
             buffer.clear()
 
-    def _grew(self, batch: Batch) -> None:
-        size = size_of(batch.keys, batch.values, batch.headers) + _ROW_OVERHEAD * len(batch)
+    def _grew(self, batch: Batch, more: int = 0) -> None:
+        size = size_of(batch.keys, batch.values, batch.headers) + _ROW_OVERHEAD * len(batch) + more
         self._held_bytes += size
         self.written_bytes += size
         if not self.holds and self._held_bytes >= self._send_at:

@@ -44,6 +44,8 @@ class Tuning:
     """If given, the worker blocks until async calls have ended, and then acts as if they took this many polls more."""
     starts_small: bool = True
     """Whether the first batches and commits are small, in case there is a quota."""
+    combines: bool | None = None
+    """Whether rows are combined before a shuffle wherever they may be, or never. By default, they are if it pays."""
     missing_patience: float = MISSING_PATIENCE
     destination: Callable[[Step], Destination[Any, Any]] | None = None
     """If given, it makes a stand-in for the destination of each `deliver` step."""

@@ -8,6 +8,7 @@ from thalweg.core.batch import Batch
 from thalweg.core.clock import Clock
 from thalweg.core.codec import Registry
 from thalweg.core.sizes import size_of
+from thalweg.operators.combining.combiner import Combiner, Split
 from thalweg.operators.plan import Step
 from thalweg.runtime.deployment.topics import Layout
 from thalweg.runtime.formats import frames
@@ -25,7 +26,10 @@ class ShuffleBuffer:
     Sharing frames among slots keeps watermark traffic at workers times partitions, not partitions squared.
     """
 
-    def __init__(self, shuffle: Step, layout: Layout, registry: Registry | None, clock: Clock) -> None:
+    def __init__(
+        self, shuffle: Step, layout: Layout, registry: Registry | None, clock: Clock, combiner: Combiner | None
+    ) -> None:
+        self.combiner = combiner
         self.topic = layout.names.read_by(shuffle)
         self.watermarks = WatermarkSender(shuffle, layout.plan, layout.widths[shuffle], clock)
         self._only_for = layout.plan.only_counted.get(shuffle, [])
@@ -41,13 +45,20 @@ class ShuffleBuffer:
         self._ingest_times: list[int] = []
         self._spans: list[frames.SpanLink] = []
         self._frames: dict[int, list[bytes]] = {}
+        if self.combiner:
+            self.combiner.clear()
 
-    def add(self, batch: Batch, ingest_times: list[int], spans: Sequence[frames.SpanLink]) -> None:
+    def add(self, rows: Split, ingest_times: list[int], spans: Sequence[frames.SpanLink]) -> int:
+        """Returns about how many bytes the folded rows take."""
         if waking := self.watermarks.take_waking():
             self._pack(waking)
-        self._batches.append(batch)
+        if rows.whole:
+            if self.combiner and self.combiner.keeps_order and self.combiner.rows_held:
+                self._pack_rows()
+            self._batches.append(rows.whole)
         self._ingest_times += ingest_times
         self._spans += spans
+        return self.combiner.add(rows) if self.combiner else 0
 
     def take_frames(self, *, broadcast: bool) -> dict[int, list[bytes]]:
         self._pack(self.watermarks.broadcast() if broadcast else self.watermarks.take_waking())
@@ -56,7 +67,7 @@ class ShuffleBuffer:
 
     def _pack(self, also_tell: Collection[int]) -> None:
         """Makes frames of the rows and watermarks, and of watermarks alone for the other partitions that are named."""
-        if self._batches:
+        if self._batches or (self.combiner and self.combiner.rows_held):
             self._pack_rows()
         for partition in also_tell:
             if news := self.watermarks.news_for(partition):
@@ -66,10 +77,17 @@ class ShuffleBuffer:
         rows = Batch.joined(self._batches)
         ingest_times = sample(self._ingest_times, 8)
         spans, self._batches, self._ingest_times, self._spans = self._spans, [], [], []
-        for partition, numbers in enumerate(self._rows_by_partition(rows.keys)):
+        combined = self.combiner.take() if self.combiner else Batch.joined([])
+        by_partition = zip(self._rows_by_partition(rows.keys), self._rows_by_partition(combined.keys), strict=True)
+        for partition, (numbers, folded) in enumerate(by_partition):
             if numbers:
-                news = self.watermarks.news_for(partition)
+                # Watermarks speak of what comes after them, so they go in the partition's last frame.
+                news = {} if folded else self.watermarks.news_for(partition)
                 packed = frames.pack(rows.take(numbers), news, ingest_times, self._only_for, spans)
+                self._frames.setdefault(partition, []).extend(packed)
+            if folded and self.combiner:
+                news = self.watermarks.news_for(partition)
+                packed = frames.pack_combined(combined.take(folded), news, ingest_times, self.combiner.names)
                 self._frames.setdefault(partition, []).extend(packed)
 
     def _rows_by_partition(self, keys: list[bytes | None]) -> list[list[int]]:

@@ -53,22 +53,26 @@ class ShuffleInput(Input):
         ingest_times: list[int] = []
         only_for: list[str] = []
         spans: list[frames.SpanLink] = []
-        room, size = limit, 0
+        room, size, combined = limit, 0, False
         while self.pending and room > 0 and size < BATCH_BYTES:
             frame, rows = self._frame or self._open_frame()
-            if rows and parts and frame.only_for != only_for:
+            if rows and parts and (frame.only_for, frame.combined) != (only_for, combined):
                 break
             stop = min(self._rows_done + room, len(rows))
             if stop > self._rows_done:
                 parts.append(rows if stop - self._rows_done == len(rows) else rows.slice(self._rows_done, stop))
                 size += size_of(parts[-1].keys, parts[-1].values, parts[-1].headers)
-                ingest_times, only_for = ingest_times + frame.ingest_times, frame.only_for
+                ingest_times, only_for, combined = ingest_times + frame.ingest_times, frame.only_for, frame.combined
                 spans += frame.spans
             room -= stop - self._rows_done
             self._rows_done = stop
             if stop == len(rows) and self._close_frame(frame):
                 break
         raw = Batch.joined(parts)
+        if combined:
+            partials = list(map(frames.read_combined, raw.values))
+            stood_for = sum(each.rows for each in partials)
+            return InputBatch(raw.with_values(partials), raw, sample(ingest_times, 8), only_for, (), stood_for)
         return InputBatch(raw if only_for else self._decoded(raw), raw, sample(ingest_times, 8), only_for, spans)
 
     def _open_frame(self) -> tuple[frames.Frame, Batch]:

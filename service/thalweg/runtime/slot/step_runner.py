@@ -69,6 +69,14 @@ class StepRunner:
         if batch:
             self.call(self.operator.process, batch, port, rows=len(batch))
 
+    def receive_combined(self, batch: Batch, rows: int) -> None:
+        """Takes partial results, and counts them as the `rows` that they stand for."""
+        assert self.operator
+        self._metrics.count(self._step, "in", rows)
+        if late := self.call(self.operator.merge_partials, batch, rows=rows):
+            self._metrics.count(self._step, "late", late)
+            self.drop("late-without-value", late if LATE in self._readers else 0)
+
     def advance_watermark(self, now: int, limit: int) -> bool:
         """Follows the inputs' watermarks, and returns whether later steps may now follow this one's."""
         before = self.tracker.time

@@ -258,7 +258,9 @@ class Task:
         self._propagate()
         input_.sizer.took(rows, fiber.run_time() - ran, moved, dataflow.commit_share(moved))
         if batch.rows and input_.step in self._last_stage:
-            metrics.note_handled(batch.ingest_times, len(batch.rows), self._services.clock.elapsed())
+            metrics.note_handled(
+                batch.ingest_times, batch.combined_from or len(batch.rows), self._services.clock.elapsed()
+            )
 
     def _begin_batch(self, rows: int) -> None:
         self._batch = _BatchStart(rows, self._fiber.calls_made, self._services.clock.elapsed())

@@ -1,5 +1,6 @@
 """Brings an app to a cut at which no row is between two slots, so that its stores and offsets are all of its state."""
 
+import logging
 from contextlib import closing
 from typing import Final
 
@@ -19,7 +20,10 @@ from thalweg.runtime.worker.drain import Solitude
 from thalweg.runtime.worker.worker import Worker
 from thalweg.state.disk import Disks
 
+log = logging.getLogger("thalweg")
+
 _OUTAGE_PATIENCE: Final = 30.0
+_PATIENCE_FOR_MERGES: Final = 10.0
 
 
 class CleanStop:
@@ -74,6 +78,24 @@ class CleanStop:
     def _has_reached(self, ends: Offsets) -> bool:
         inputs = self._worker.fetcher.inputs
         return all(partition in inputs and inputs[partition].offset >= end for partition, end in ends.items())
+
+
+def merge_the_rest(worker: Worker) -> None:
+    """Has the last worker, once it is stopping, read the combined rows that are left. Close it with a commit next.
+
+    The code that starts after it may be an earlier release, or have other steps behind a shuffle.
+    """
+    gate, give_up_at = worker.ownership.combining, worker.clock.elapsed() + _PATIENCE_FOR_MERGES
+    if not (gate.is_needed and worker.stopping and worker.ownership.is_last) or worker.broker.unreachable_for():
+        return
+    gate.shut()
+    worker.fetcher.stop_only(worker.layout.plan.sources)
+    worker.commit()
+    while not (worker.ownership.is_last and gate.are_read(worker.fetcher.inputs.values())):
+        if worker.clock.elapsed() > give_up_at or worker.broker.unreachable_for():
+            log.info("combined rows may be left unread, which only matters if an earlier release of thalweg runs next")
+            return
+        worker.poll()
 
 
 def stop_cleanly(

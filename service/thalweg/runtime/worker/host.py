@@ -17,6 +17,7 @@ from thalweg.runtime.deployment.members import wait_until_stopped
 from thalweg.runtime.deployment.startup import prepare_patiently
 from thalweg.runtime.memory import MemoryBudget
 from thalweg.runtime.settings import Settings
+from thalweg.runtime.worker.clean_stop import merge_the_rest
 from thalweg.runtime.worker.guest import Guest
 from thalweg.runtime.worker.watchdog import logging_when_stuck
 from thalweg.runtime.worker.worker import Worker
@@ -60,6 +61,7 @@ def started_worker(
         log.info("running %r, %s, with %d slots and state in %s", plan.app, settings.guarantee, layout.slots, directory)
         try:
             yield worker
+            merge_the_rest(worker)
         except BaseException as error:
             worker.close(commit=False)
             if isinstance(error, Exception):

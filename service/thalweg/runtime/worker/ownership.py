@@ -17,6 +17,7 @@ from typing import Final
 from thalweg.broker.errors import AbortError
 from thalweg.broker.interface import Broker, Generation, Member, Partition
 from thalweg.runtime.deployment.topics import transactional_id
+from thalweg.runtime.formats.frames import COMBINED_VERSION
 from thalweg.runtime.ownership.group import GroupView
 from thalweg.runtime.ownership.moves import list_to_write, slots_to_follow
 from thalweg.runtime.ownership.notices import Copy, Listing, Notice, NoticeBoard
@@ -27,6 +28,7 @@ from thalweg.runtime.restore.follower import disk_name
 from thalweg.runtime.restore.standbys import Standbys
 from thalweg.runtime.slot.services import Services
 from thalweg.runtime.slot.slot import Slot
+from thalweg.runtime.worker.combining_gate import CombiningGate
 from thalweg.runtime.worker.slots import SlotManager
 
 log = logging.getLogger("thalweg")
@@ -56,6 +58,7 @@ class Ownership:
         self.group = GroupView(broker, app, me, services.settings.session_timeout, clock)
         board = NoticeBoard(broker, services.layout.names.slots, clock)
         self.peers = PeerNotices(board, me, services.layout.slots, clock)
+        self.combining = CombiningGate(broker, services, self.group, self.peers)
         self.keeps_lists = not (services.settings.drain or services.tuning.prompt)
         """If not, it posts no notice either, and slots move with Kafka's partitions, as they do for release 0.1.0."""
         self._broker = broker
@@ -233,6 +236,7 @@ class Ownership:
 
     def _review(self, given: Collection[int] = ()) -> None:
         slots, peers = self._slots, self.peers
+        self.combining.review()
         owners = [self._owner(number, peers.heirs(number)) for number in self._numbers]
         if self.group.is_current:
             waiting = self._read.keys() - slots.running.keys()
@@ -305,6 +309,7 @@ class Ownership:
             owned=sorted(self._read),
             copies={number: Copy(copy.lag, copy.staleness(), copy.warm) for number, copy in sorted(copies.items())},
             disks=sorted(self._disks - self._in_use),
+            reads_frames=COMBINED_VERSION,
         )
 
     # Writing lists
@@ -322,9 +327,14 @@ class Ownership:
     def is_handing_over(self) -> bool:
         return any(slot.heirs[:1] not in ([], [self.me]) for slot in self._slots.running.values())
 
+    @property
+    def is_last(self) -> bool:
+        """Whether it runs every slot, and no other worker is staying."""
+        return len(self._slots.running) == len(self._numbers) and not self.has_successors
+
     def unlist_if_last(self) -> None:
         """Has the last commit of the last worker remove the lists, so that release 0.1.0 could run the app again."""
-        if len(self._slots.running) == len(self._numbers) and not self.has_successors:
+        if self.is_last:
             for slot in self._slots.running.values():
                 slot.name_heirs([])
 
@@ -332,7 +342,8 @@ class Ownership:
         if not self.keeps_lists:
             return [] if slot.number in self.group.held else [self.me]
         heirs, leaving = slot.committed.progress.heirs, self._leaving_since is not None
-        return list_to_write(self.me, slot.number, heirs, self.group, self.peers, leaving=leaving)
+        wanted = list_to_write(self.me, slot.number, heirs, self.group, self.peers, leaving=leaving)
+        return wanted if wanted[:1] in ([], [self.me]) or self.combining.may_hand_over(slot, wanted[0]) else heirs
 
     def generation_for_commit(self, member: Member) -> Generation:
         """Returns the generation under which the running slots may commit, or raises `AbortError`."""

@@ -120,7 +120,14 @@ class Worker:
         )
         publisher, followed = WatermarkPublisher(broker, layout), FollowedApps(broker, plan, clock)
         outbox = Outbox(
-            layout, registry, clock, limits, publisher, self._committer.send, holds=self._committer.holds_output
+            layout,
+            registry,
+            clock,
+            limits,
+            publisher,
+            self._committer.send,
+            holds=self._committer.holds_output,
+            combines_eagerly=bool(tuning.combines),
         )
         errors, opened = ErrorHandler(layout, outbox, metrics, clock), OpenDisks(disks)
         self.global_tables = tables = GlobalTables(

@@ -45,7 +45,7 @@ class SetAggregator(BatchAggregator[Bag]):
     def __init__(
         self, of: Callable[[Batch], Sequence[bytes | None]], choice: Choice | None, *, counts_repeats: bool = True
     ) -> None:
-        self._of, self._choice, self._counts_repeats = of, choice, counts_repeats
+        self._of, self._choice, self.counts_repeats = of, choice, counts_repeats
         self.is_small = choice is None
 
     def items(self, batch: Batch) -> Sequence[Item]:
@@ -59,11 +59,11 @@ class SetAggregator(BatchAggregator[Bag]):
         key, element = item
         bag = accumulator if accumulator.owner is not None else opened(accumulator, key)
         if element is not None:
-            bag.counts[element] = bag.counts.get(element, 0) + change if self._counts_repeats else 1
+            bag.counts[element] = bag.counts.get(element, 0) + change if self.counts_repeats else 1
         return bag
 
     def add_all(self, accumulators: dict[bytes, Any], keys: Sequence[bytes], items: Sequence[Item]) -> None:
-        if self._counts_repeats:
+        if self.counts_repeats:
             super().add_all(accumulators, keys, items)
             return
         owners, elements = columns_of(items, 2)
@@ -94,7 +94,7 @@ class SetAggregator(BatchAggregator[Bag]):
         """Adds the elements of `source` to an open bag or, if `change` is -1, subtracts them."""
         spilled = source.spilled and self._element_store.walk(source.spilled.name, b"", expect=source.spilled.distinct)
         for element, count in chain(spilled or (), source.counts.items()):
-            into.counts[element] = into.counts.get(element, 0) + change * count if self._counts_repeats else 1
+            into.counts[element] = into.counts.get(element, 0) + change * count if self.counts_repeats else 1
             if len(into.counts) >= _POURED_AT_ONCE:
                 self._write(into)
 
@@ -133,7 +133,7 @@ class SetAggregator(BatchAggregator[Bag]):
     def _write(self, bag: Bag) -> None:
         """Moves the changes of an open bag to the store, unless the set is small."""
         assert bag.owner is not None
-        changes = {each: count for each, count in bag.counts.items() if count} if self._counts_repeats else bag.counts
+        changes = {each: count for each, count in bag.counts.items() if count} if self.counts_repeats else bag.counts
         if not bag.spilled and len(changes) <= MOST_HELD and len(b"".join(changes)) <= _MOST_BYTES_HELD:
             bag.counts = changes
         else:
@@ -147,7 +147,7 @@ class SetAggregator(BatchAggregator[Bag]):
         for store_key, (element, change), old in zip(
             store_keys, changes.items(), entries.get_many(store_keys), strict=True
         ):
-            if not self._counts_repeats:
+            if not self.counts_repeats:
                 if old:
                     continue
                 change = 1

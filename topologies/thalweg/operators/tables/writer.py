@@ -1,12 +1,14 @@
 """The step that owns a table's store."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
-from typing import Any, Final, cast
+from functools import partial
+from typing import Any, Final, TypeAlias, cast
 
 from thalweg.core.batch import Batch
 from thalweg.core.time import END_OF_TIME
+from thalweg.operators.aggregators.partials import decode_partials, merger_of
 from thalweg.operators.isolation import STOPS_THE_APP, RowsFailedError, isolate_failures
 from thalweg.operators.nulls import drop_nulls, has_null, with_nulls
 from thalweg.operators.operator import Operator, OperatorSpec, Reads, Section, Sections, StepContext
@@ -69,6 +71,9 @@ class _Changes:
     writes: dict[bytes, Write] = field(default_factory=dict)
 
 
+_Add: TypeAlias = Callable[[Batch, dict[bytes, bytes | None], dict[bytes, Any]], _Changes]
+
+
 class TableWriter(Operator):
     """Adds each batch to the table, and then emits one change for each key that the batch touched."""
 
@@ -77,12 +82,20 @@ class TableWriter(Operator):
         self._table = table = spec.table
         self._aggregator = table.aggregator.open([ctx.store(table.name, each) for each in table.aggregator.sections])
         self._elements = self._aggregator.elements
+        self._merger = merger_of(self._aggregator)
         self._takes_nulls = spec.keeps_latest_rows
         self._rows = ctx.store(spec.table.name, ROWS)
 
     def process(self, batch: Batch, port: int) -> None:
-        batch = drop_nulls(self.ctx, batch, values=not self._takes_nulls)
-        for part, changes in isolate_failures(self.ctx, batch, self._changes, self._aggregator.originals(batch.values)):
+        self._apply(drop_nulls(self.ctx, batch, values=not self._takes_nulls), self._add)
+
+    def merge_partials(self, batch: Batch) -> int:
+        self._apply(batch, self._merge)
+        return 0
+
+    def _apply(self, batch: Batch, add: _Add) -> None:
+        attempt, originals = partial(self._changes, add), self._aggregator.originals(batch.values)
+        for part, changes in isolate_failures(self.ctx, batch, attempt, originals):
             changed = part if len(changes.causes) == len(part) else part.take(changes.causes)
             self._write(changed.keys, changes)
             self.ctx.drop("old-version", changes.outdated)
@@ -100,16 +113,21 @@ class TableWriter(Operator):
     def query(self, store: str, key: bytes) -> object:
         return self._table.values([self._rows.get(key)], [self.ctx.watermark])[0]
 
-    def _changes(self, batch: Batch) -> _Changes:
+    def _changes(self, add: _Add, batch: Batch) -> _Changes:
         """Adds a batch to freshly decoded accumulators, so a failure leaves the store as it was."""
         keys = list(dict.fromkeys(batch.keys))
         rows = self._rows.get_many(keys)
         decoded = self._table.accumulators(rows)
         with self._elements.attempt() if self._elements else nullcontext():
-            return self._add(batch, dict(zip(keys, rows, strict=True)), dict(zip(keys, decoded, strict=True)))
+            return add(batch, dict(zip(keys, rows, strict=True)), dict(zip(keys, decoded, strict=True)))
 
     def _add(self, batch: Batch, rows: dict[bytes, bytes | None], accumulators: dict[bytes, Any]) -> _Changes:
         self._aggregator.add_all(accumulators, batch.keys, self._aggregator.items(batch))
+        return self._gather(batch, rows, accumulators, dict(zip(batch.keys, range(len(batch)), strict=True)))
+
+    def _merge(self, batch: Batch, rows: dict[bytes, bytes | None], accumulators: dict[bytes, Any]) -> _Changes:
+        assert self._merger
+        self._merger.add_all(accumulators, batch.keys, decode_partials(self._merger, batch.values))
         return self._gather(batch, rows, accumulators, dict(zip(batch.keys, range(len(batch)), strict=True)))
 
     def _gather(

@@ -11,6 +11,7 @@ from thalweg.core.codec import Codec
 from thalweg.core.values import Windowed
 from thalweg.operators.aggregators.aggregator import BatchAggregator, Span
 from thalweg.operators.aggregators.guarded import Failed, guard
+from thalweg.operators.aggregators.partials import merger_of
 from thalweg.operators.isolation import isolate_failures
 from thalweg.operators.nulls import drop_nulls
 from thalweg.operators.operator import (
@@ -72,6 +73,7 @@ class WindowOperator(Operator):
         super().__init__(ctx)
         aggregator = spec.aggregator.open([ctx.store(spec.store, section) for section in spec.aggregator.sections])
         self._originals = aggregator.originals
+        self._merger = merger_of(aggregator)
         self._guard = guard(ctx, aggregator) if aggregator.can_fail else None
         self.aggregator: BatchAggregator[Any] = self._guard or aggregator
         self.stores = [ctx.store(spec.store, section) for section in spec.window_sections(self.aggregator.codec)]

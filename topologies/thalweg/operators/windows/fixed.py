@@ -11,6 +11,7 @@ emitted. There is no cursor while section 0 is empty.
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from heapq import merge as in_order
 from itertools import chain, repeat
@@ -21,7 +22,9 @@ from thalweg.core.batch import Batch
 from thalweg.core.codec import Codec
 from thalweg.core.time import NO_TIME
 from thalweg.core.values import Windowed
-from thalweg.operators.isolation import RowsFailedError
+from thalweg.operators.aggregators.aggregator import BatchAggregator
+from thalweg.operators.aggregators.partials import decode_partials
+from thalweg.operators.isolation import RowsFailedError, isolate_failures
 from thalweg.operators.operator import BATCH_BYTES, Operator, Section, StepContext
 from thalweg.operators.owners import ALIKE
 from thalweg.operators.storage.codecs import RAW
@@ -88,22 +91,36 @@ class FixedWindows(WindowOperator):
         return [at for at in behind if max(source_watermarks[at], watermark) >= grid.end_after(times[at]) + lateness]
 
     def add(self, batch: Batch, items: Sequence[Any]) -> None:
+        self._add_with(self.aggregator, batch, items)
+
+    def merge_partials(self, batch: Batch) -> int:
+        late = self.late_rows(batch)
+        for part, _ in isolate_failures(self.ctx, batch.without(late) if late else batch, self._merge):
+            self.sweep(len(part))
+        return sum(batch.values[row].rows for row in late)
+
+    def _merge(self, batch: Batch) -> None:
+        assert self._merger
+        with elements.attempt() if (elements := self.aggregator.elements) else nullcontext():
+            self._add_with(self._merger, batch, decode_partials(self._merger, batch.values))
+
+    def _add_with(self, aggregator: BatchAggregator[Any], batch: Batch, items: Sequence[Any]) -> None:
         grid, keys = self._grid, batch.keys
         first, last = grid.panes_of((min(batch.times), max(batch.times)))
         if self._overlap and not self._by_panes:
             places = [(start, row) for row, time in enumerate(batch.times) for start in grid.starts_holding(time)]
             store_keys = [pack_time(start) + keys[row] for start, row in places]
             try:
-                self.aggregator.add_to_store(self._store, b"", store_keys, [items[row] for _, row in places])
+                aggregator.add_to_store(self._store, b"", store_keys, [items[row] for _, row in places])
             except RowsFailedError as failed:
                 raise RowsFailedError({places[at][1]: error for at, error in failed.errors.items()}) from None
         elif first == last:
-            self.aggregator.add_to_store(self._store, pack_time(first), keys, items)
+            aggregator.add_to_store(self._store, pack_time(first), keys, items)
         else:
             panes = grid.panes_of(batch.times)
             prefixes = {pane: pack_time(pane) for pane in set(panes)}
             store_keys = list(map(add, map(prefixes.__getitem__, panes), keys))
-            self.aggregator.add_to_store(self._store, b"", store_keys, items)
+            aggregator.add_to_store(self._store, b"", store_keys, items)
         if not self._has_cursor:
             self._save_cursor()
         if self.early or grid.end_after(first) <= self.ctx.watermark:
