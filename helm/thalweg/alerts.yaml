@@ -6,24 +6,38 @@
   summary: No worker is being scraped.
 - alert: ThalwegStalled
   expr: |
-    sum by (namespace, pod) (thalweg_lag_records{SERIES}) > 0
-    and sum by (namespace, pod) (increase(thalweg_commits_total{SERIES}[5m])) == 0
-    and sum by (namespace, pod) (thalweg_slots_restoring{SERIES}) == 0
+    sum by (namespace, pod, worker) (thalweg_lag_records{SERIES}) > 0
+    and sum by (namespace, pod, worker) (increase(thalweg_commits_total{SERIES}[5m])) == 0
+    and sum by (namespace, pod, worker) (thalweg_slots_restoring{SERIES}) == 0
   for: 5m
   severity: critical
   summary: "{{ $labels.pod }} has records waiting and commits nothing."
+# It looks back, since the liveness probe restarts a Pod that hangs before a longer wait would end.
+- alert: ThalwegStuck
+  expr: max by (namespace, pod) (max_over_time(thalweg_stuck_seconds{SERIES}[5m])) > 30
+  for: 1m
+  severity: warning
+  summary: "A worker of {{ $labels.pod }} has been stuck for over 30 s. /status and its log say where."
 - alert: ThalwegWaiting
-  expr: max by (namespace, pod) (thalweg_troubles{SERIES}) > 0
+  expr: |
+    max by (namespace, pod) (thalweg_troubles{SERIES}) > 0
+    or max by (namespace, pod) (thalweg_brokers_unreachable_seconds{SERIES}) > 0
   for: 5m
   severity: critical
-  summary: "{{ $labels.pod }} is waiting for the brokers or the schema registry."
+  summary: "{{ $labels.pod }} is waiting for the brokers, the schema registry or a destination."
+# A worker that hangs still reports the partitions that it has lost, so the lowest lag of each is the true one.
 - alert: ThalwegFallingBehind
   expr: |
-    sum by (namespace, topic) (thalweg_lag_records{SERIES}) > 1000
+    sum by (namespace, topic) (min by (namespace, topic, partition) (thalweg_lag_records{SERIES})) > 1000
     and sum by (namespace, topic) (deriv(thalweg_lag_records{SERIES}[10m])) > 0
   for: 15m
   severity: warning
   summary: "The lag on {{ $labels.topic }} keeps growing."
+- alert: ThalwegBackpressure
+  expr: max by (namespace, pod) (avg_over_time(thalweg_backpressure_ratio{SERIES}[5m])) > 0.5
+  for: 15m
+  severity: warning
+  summary: "Kafka holds {{ $labels.pod }} up for most of its time."
 - alert: ThalwegRebalanceLoop
   expr: max by (namespace) (increase(thalweg_rebalances_total{SERIES}[5m])) > 3
   for: 15m
@@ -43,6 +57,7 @@
   expr: |
     sum by (namespace, pod) (thalweg_slots_restoring{SERIES}) > 0
     and sum by (namespace, pod) (increase(thalweg_restored_records_total{SERIES}[5m])) == 0
+    unless max by (namespace, pod) (thalweg_brokers_unreachable_seconds{SERIES}) > 0
   for: 5m
   severity: critical
   summary: "{{ $labels.pod }} is restoring and makes no progress."

@@ -7,13 +7,13 @@
 - title: Lag
   unit: short
   queries:
-    "{{topic}}": sum by (topic) (thalweg_lag_records{SERIES})
+    "{{topic}}": sum by (topic) (min by (topic, partition) (thalweg_lag_records{SERIES}))
 - title: End-to-end latency
   unit: s
   queries:
     p50: histogram_quantile(0.5, sum by (le) (rate(thalweg_end_to_end_latency_seconds_bucket{SERIES}[$__rate_interval])))
     p99: histogram_quantile(0.99, sum by (le) (rate(thalweg_end_to_end_latency_seconds_bucket{SERIES}[$__rate_interval])))
-- title: Cores used by each step
+- title: Workers kept busy by each step
   unit: short
   queries:
     "{{step}}": sum by (step) (rate(thalweg_step_busy_seconds_total{SERIES}[$__rate_interval]))
@@ -60,6 +60,19 @@
   queries:
     handed over: sum(increase(thalweg_hand_overs_total{SERIES}[$__rate_interval]))
     taken from a lost worker: sum(increase(thalweg_takeovers_total{SERIES}[$__rate_interval]))
+- title: Rows left to deliver
+  unit: short
+  queries:
+    "{{step}}": sum by (step) (thalweg_delivery_lag_records{SERIES})
+- title: Stuck, or without Kafka
+  unit: s
+  queries:
+    "stuck {{pod}}": max by (pod) (thalweg_stuck_seconds{SERIES})
+    "no broker {{pod}}": max by (pod) (thalweg_brokers_unreachable_seconds{SERIES})
+- title: Age of the workers' own figures
+  unit: s
+  queries:
+    "{{pod}}": max by (pod) (thalweg_report_age_seconds{SERIES})
 - title: State on disk
   unit: bytes
   queries:

@@ -103,16 +103,16 @@ def test_an_outage_is_shown_with_its_lag_and_nothing_undelivered_is_purged(caplo
     rig.run(20)
     reporter.after_poll()
     assert log_start(rig) == delivered
-    assert (reporter.latest.deliveries["out"].waiting, len(reporter.latest.troubles)) == (4, 1)
-    assert reporter.latest.deliveries["out"].outage_seconds > 15
+    assert (reporter.report().deliveries["out"].waiting, len(reporter.report().troubles)) == (4, 1)
+    assert reporter.report().deliveries["out"].outage_seconds > 15
 
     ledger.is_down = False
     rig.run(20)
     reporter.after_poll()
     assert ledger.by_key() == {"a": [1, 2, 3, 4, 5, 6]}
     assert [log_start(rig)] == list(ledger.positions.values())
-    assert (reporter.latest.deliveries["out"].waiting, reporter.latest.deliveries["out"].delivered) == (0, 4)
-    assert not reporter.latest.troubles
+    assert (reporter.report().deliveries["out"].waiting, reporter.report().deliveries["out"].delivered) == (0, 4)
+    assert not reporter.report().troubles
     assert "answers again" in caplog.text
 
 

@@ -23,6 +23,9 @@ HEALTHY = {
     "thalweg_restored_records_total": "90+0",
     "thalweg_standbys_missing": "0+0",
     "thalweg_troubles": "0+0",
+    "thalweg_brokers_unreachable_seconds": "0+0",
+    "thalweg_stuck_seconds": "2+0",
+    "thalweg_backpressure_ratio": "0.3+0",
     "thalweg_rebalances_total": "9+0",
     "thalweg_aborts_total": "9+0",
     "thalweg_worker_restarts_total": "9+0",
@@ -56,6 +59,17 @@ CASES = {
     "gone": ("ThalwegDown", dict.fromkeys(HEALTHY)),
     "no commits": ("ThalwegStalled", {"thalweg_commits_total": "5+0"}),
     "outage": ("ThalwegWaiting", {"thalweg_troubles": "1+0"}),
+    "a call that the outage blocks": ("ThalwegWaiting", {"thalweg_brokers_unreachable_seconds": "1+60"}),
+    "a hang": ("ThalwegStuck", {"thalweg_stuck_seconds": "0+60"}),
+    "one worker of two commits nothing": (
+        "ThalwegStalled",
+        {
+            'thalweg_lag_records{topic="clicks",worker="1"}': "5+0",
+            'thalweg_commits_total{worker="1"}': "5+0",
+            'thalweg_slots_restoring{worker="1"}': "0+0",
+        },
+    ),
+    "slow brokers": ("ThalwegBackpressure", {"thalweg_backpressure_ratio": "0.7+0"}),
     "growing lag": ("ThalwegFallingBehind", {'thalweg_lag_records{topic="clicks"}': "0+500"}),
     "rebalances": ("ThalwegRebalanceLoop", {"thalweg_rebalances_total": "0+1"}),
     "aborts": ("ThalwegAborting", {"thalweg_aborts_total": "0+1"}),
@@ -150,6 +164,7 @@ def test_every_metric_and_label_in_a_rule_or_panel_is_in_a_real_scrape(rules, pa
         for labels, metric in re.findall(r"by \(([^)]*)\) [\w(]*\((\w+)\{", query):
             wanted |= {(metric, label) for label in labels.split(", ") if label not in TARGET}
     assert ("thalweg_lag_records", "topic") in wanted
+    wanted = {each for each in wanted if each[0] != "thalweg_delivery_lag_records"}  # This app has no destination.
 
     def missing():
         samples = [

@@ -37,7 +37,7 @@ class Watched(Rig):
     def report(self):
         self.run(1.1)
         self.reporter.after_poll()
-        return self.reporter.latest
+        return self.reporter.report()
 
     def status(self, workers=1):
         return status_of(self.worker.layout.plan, Facts(reports=[self.report()] * workers), self.clock.now())

@@ -7,9 +7,9 @@ from contextlib import closing
 from statistics import fmean, quantiles
 
 import pytest
-from platformdirs import user_cache_path
 
-from tests.server.rig import APP, Rig, now, program, records, records_in
+from tests.server.alerting import promtool
+from tests.server.rig import APP, Rig, now, records, records_in
 from tests.support.commands import PATIENCE, Commands
 
 SLOW_APP = """
@@ -82,16 +82,15 @@ def test_metrics_count_each_instances_own_records(measured):
         assert instance.metric("thalweg_end_to_end_latency_seconds_count") == [SENT / 2]
         assert instance.metric("thalweg_step_latency_seconds_bucket", step="map-4", le="0.00390625") == [0]
         assert instance.metric("thalweg_step_busy_seconds_total", step="map-4")[0] >= 0.005 * SENT / 2
-        assert instance.metric("thalweg_lag_records", topic=rig.input) == [0]
+        rig.wait_until("no lag", lambda each=instance: each.metric("thalweg_lag_records", topic=rig.input) == [0])
         assert instance.metric("thalweg_ready") == [1]
         assert instance.metric("thalweg_records_late_total", step="map-4") == [0]
 
 
 def test_promtool_accepts_the_metrics(measured):
-    promtool = program("promtool", user_cache_path("thalweg") / "deploy/promtool/promtool")
     scrape = measured[1][0].get("/metrics").body
     assert b"thalweg_watermark_seconds{" in scrape
-    checked = subprocess.run([promtool, "check", "metrics"], input=scrape, capture_output=True)
+    checked = subprocess.run([promtool(), "check", "metrics"], input=scrape, capture_output=True)
     assert (checked.returncode, checked.stdout + checked.stderr) == (0, b"")
 
 

@@ -138,7 +138,7 @@ def test_a_table_may_be_named_as_its_topic():
 def test_probes_go_by_the_worst_worker(report, live, ready):
     well = Report(owned=[1], restored=True, has_settled=True)
     workers = [SimpleNamespace(report=lambda each=each: each) for each in (well, report)]
-    routes = Routes(SimpleNamespace(cluster=SimpleNamespace(plan=users_plan())), workers, Settings(), None, None)
+    routes = Routes(SimpleNamespace(cluster=SimpleNamespace(plan=users_plan())), None, workers, Settings(), None, None)
 
     async def statuses():
         return [(await routes.handle(make_mocked_request("GET", path))).status for path in ("/healthz", "/readyz")]
@@ -148,7 +148,7 @@ def test_probes_go_by_the_worst_worker(report, live, ready):
 
 def test_the_liveness_probe_says_where_a_worker_is_stuck():
     worker = SimpleNamespace(report=lambda: Report(name="hung", silent_for=61, stuck_in="map (shop.py:3)"))
-    routes = Routes(SimpleNamespace(cluster=SimpleNamespace(plan=users_plan())), [worker], Settings(), None, None)
+    routes = Routes(SimpleNamespace(cluster=SimpleNamespace(plan=users_plan())), None, [worker], Settings(), None, None)
     response = asyncio.run(routes.handle(make_mocked_request("GET", "/healthz")))
     assert response.text == "worker 0 has been stuck for 61 s in map (shop.py:3)\n"
 

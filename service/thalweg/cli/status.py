@@ -19,7 +19,9 @@ from thalweg.server.addresses import read_token
 from thalweg.server.status.cluster import ClusterView
 from thalweg.server.status.slots import StandbyStatus
 from thalweg.server.status.status import Latency, Status, Throughput
+from thalweg.server.status.workers import WorkerStatus
 from thalweg.server.telemetry.histograms import Summary
+from thalweg.server.telemetry.report import CURRENT_FOR
 
 _TIMEOUT: Final = 10.0
 
@@ -98,13 +100,20 @@ def _workers(status: Status) -> Iterator[str]:
             worker.name + (" (leaving)" if worker.leaving else ""),
             (worker.address or "-") + (f" in {worker.zone}" if worker.zone else ""),
             ",".join(map(str, worker.slots)) or "-",
-            "-" if worker.busy is None else f"{worker.busy:.0%}",
+            *("-" if share is None else f"{share:.0%}" for share in (worker.busy, worker.backpressure)),
+            _aborts(worker),
         ]
         for worker in status.workers
     ]
-    yield from _table(["Worker", "address", "slots", "busy"], rows)
+    yield from _table(["Worker", "address", "slots", "busy", "backpressure", "aborts"], rows)
     for restore in (restore for worker in status.workers for restore in worker.restores):
         yield f"  slot {restore.slot} is {restore.doing} ({restore.done:,} of {restore.total:,})"
+
+
+def _aborts(worker: WorkerStatus) -> str:
+    if (aborts := worker.aborts) is None:
+        return "-"
+    return f"{aborts.total:,}" + ("" if aborts.last_age is None else f", the last {_duration(aborts.last_age)} ago")
 
 
 def _slots(status: Status) -> Iterator[str]:
@@ -121,7 +130,8 @@ def _slots(status: Status) -> Iterator[str]:
 
 def _standby(standby: StandbyStatus) -> str:
     age = "" if standby.staleness is None else f", {_duration(standby.staleness)} stale"
-    return f"{standby.worker} ({'warm' if standby.warm else 'catching up'}, lag {standby.lag:,}{age})"
+    state = "warm" if standby.warm else "catching up" if standby.lag or standby.staleness is None else "cold"
+    return f"{standby.worker} ({state}, lag {standby.lag:,}{age})"
 
 
 def _figures(status: Status, rates: Throughput, latency: Latency) -> Iterator[str]:
@@ -140,6 +150,8 @@ def _figures(status: Status, rates: Throughput, latency: Latency) -> Iterator[st
         "wait for the commit": latency.commit_wait,
     }
     yield from _table(["Latency", *_SUMMARY], [[name, *_summary(part)] for name, part in parts.items()])
+    if latency.age is not None and latency.age > 1000 * CURRENT_FOR:
+        yield f"  These and the steps' times are old: the last record was committed {_duration(latency.age)} ago."
     yield from _table(
         ["Step", "in/s", "out/s", *_SUMMARY, "time", ""],
         [

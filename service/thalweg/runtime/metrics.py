@@ -1,4 +1,4 @@
-"""What a worker counts and times, a batch at a time. Read on the worker's thread only."""
+"""What a worker counts and times, a batch at a time. Other threads only copy from it."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -8,6 +8,7 @@ from math import ceil, log2
 from typing import Final, Literal, TypeAlias
 
 from thalweg.operators.plan import Step
+from thalweg.runtime.activity import Activity
 from thalweg.runtime.staging import stageable
 
 RowOutcome: TypeAlias = Literal["in", "out", "late", "dropped", "skipped", "dead-lettered"]
@@ -60,10 +61,7 @@ class WorkerMetrics:
     """The slots that it has given to a warm successor."""
     takeovers: int = 0
     """The slots that it has claimed from an owner that had left the group."""
-    waiting_seconds: float = 0.0
-    """The time spent with nothing to do. For the rest, the worker is busy."""
-    blocked_seconds: float = 0.0
-    """The time spent waiting for the broker to take what was written, which is backpressure."""
+    activity: Activity = field(default_factory=Activity)
     nested_seconds: float = 0.0
     """A running sum from which each step finds the time that the steps after it took."""
 
@@ -106,9 +104,6 @@ class WorkerMetrics:
     def note_rebalance(self) -> None:
         self.rebalances += 1
 
-    def note_waiting(self, seconds: float) -> None:
-        self.waiting_seconds += seconds
-
     def note_step(self, step: Step, rows: int, seconds: float, nested_before: float) -> None:
         own = seconds - (self.nested_seconds - nested_before)
         self.nested_seconds = nested_before + seconds
@@ -124,7 +119,7 @@ class WorkerMetrics:
         self.nested_seconds = nested
 
     def note_blocked(self, seconds: float) -> None:
-        self.blocked_seconds += seconds
+        """Keeps a wait for the producer out of the time of the step that wrote."""
         self.nested_seconds += seconds
 
     def note_commit(self, now: int, began: float, ended: float) -> None:

@@ -34,7 +34,7 @@ from thalweg.state.disk import Changes
 
 _TRIES: Final = 3
 _QUEUEING: Final = 5e-6
-"""Seconds that it takes to queue a record when the queue has room. Only the rest counts as backpressure."""
+"""Seconds that it takes to queue a record when the queue has room. Only that counts as the writing step's time."""
 
 
 class Committer(ABC):
@@ -82,7 +82,7 @@ class Committer(ABC):
         """Queues records as part of the next commit. Blocks while the producer's queue is full."""
         for topic, records, partition in outputs:
             began = self._clock.elapsed()
-            with self._explaining():
+            with self._explaining(), self._metrics.activity.on_kafka():
                 self._writing().send(topic, records, partition, track=track)
             self._metrics.note_blocked(max(0.0, self._clock.elapsed() - began - _QUEUEING * len(records.keys)))
 

@@ -19,6 +19,8 @@ from thalweg.runtime.ownership.policy import Placement
 
 log = logging.getLogger("thalweg")
 
+REPEAT_EVERY: Final = 5.0
+"""How often a worker posts its notice when it has no news."""
 _BUFFER: Final = 2**20
 _TIMEOUT: Final = 1.0
 _RETRY_AFTER: Final = 3.0
@@ -70,12 +72,12 @@ class Notice(msgspec.Struct, frozen=True, omit_defaults=True):
 NOTICE: Final = Envelope("notice", 1, Notice)
 
 
-def notices_in(fetched: Iterable[Fetched]) -> Iterator[Notice]:
-    """Yields the notices among some records. A worker whose notices cannot be read is just given nothing."""
+def notices_in(fetched: Iterable[Fetched]) -> Iterator[tuple[Notice, int]]:
+    """Yields each notice with the time of its posting. A worker whose notices cannot be read is just given nothing."""
     for run in fetched:
-        for value in run.records.values:
+        for value, posted in zip(run.records.values, run.records.timestamps, strict=True):
             with suppress(FormatError):
-                yield NOTICE.decode(value, repr(run.partition.topic))
+                yield NOTICE.decode(value, repr(run.partition.topic)), posted
 
 
 class NoticeBoard:
@@ -96,7 +98,7 @@ class NoticeBoard:
                 end = self._broker.end_offsets([self._partition], _TIMEOUT)
                 self._reader = self._broker.reader(_BUFFER)
                 self._reader.assign(end)
-            return list(notices_in(self._reader.read(_READ_AT_ONCE, 0.0))) if self._reader else []
+            return [notice for notice, _ in notices_in(self._reader.read(_READ_AT_ONCE, 0.0))] if self._reader else []
         except (UnavailableError, OutOfRangeError) as error:
             self._fail(error)
             return []

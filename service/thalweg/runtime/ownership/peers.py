@@ -7,12 +7,11 @@ from typing import Final
 from msgspec.structs import replace
 
 from thalweg.core.clock import Clock
-from thalweg.runtime.ownership.notices import Listing, Notice, NoticeBoard
+from thalweg.runtime.ownership.notices import REPEAT_EVERY, Listing, Notice, NoticeBoard
 from thalweg.runtime.ownership.policy import Candidate, Placement, place
 
 log = logging.getLogger("thalweg")
 
-_REPEAT_EVERY: Final = 5.0
 _HEARD_WITHIN: Final = 3.0
 """For how long a plan waits for a member's first notice. A static member that has stopped sends none."""
 
@@ -32,6 +31,7 @@ class PeerNotices:
         self._slots = slots
         self._clock = clock
         self._others: set[str] = set()
+        self._heard_at: dict[str, float] = {}
         self._other_guarantees: set[str | None] = set()
         self._first_hand: set[int] = set()
         self._facts: object = None
@@ -60,6 +60,10 @@ class PeerNotices:
     def present(self) -> list[Notice]:
         return [notice for id_, notice in sorted(self.notices.items()) if id_ in self._others]
 
+    def ages(self) -> dict[str, float]:
+        """Returns the seconds since each worker's latest notice came."""
+        return {id_: self._clock.elapsed() - at for id_, at in self._heard_at.items()}
+
     def attended(self) -> set[int]:
         """Returns the slots that another member says it owns."""
         return {slot for notice in self.present() for slot in notice.owned}
@@ -78,6 +82,7 @@ class PeerNotices:
             self._met_at, self._posted = self._clock.elapsed(), None
         self._others = others
         self.notices = {id_: notice for id_, notice in self.notices.items() if id_ in others}
+        self._heard_at = {id_: at for id_, at in self._heard_at.items() if id_ in others}
         if not others:
             self._board.close()
 
@@ -91,6 +96,7 @@ class PeerNotices:
         heard = [notice for notice in self._board.read() if notice.worker != self._me] if self._others else []
         for notice in heard:
             known, self.notices[notice.worker] = self.notices.get(notice.worker), notice
+            self._heard_at[notice.worker] = self._clock.elapsed()
             if known is None or known.member_id != notice.member_id:
                 self._posted = None  # It began to read only after this worker's last notice.
             for slot, listing in notice.lists.items():
@@ -126,7 +132,7 @@ class PeerNotices:
             notice = replace(notice, plan=self.plan, planned_for=self.planned_for)
         news = replace(notice, copies={}), {slot: copy.warm for slot, copy in notice.copies.items()}
         now = self._clock.elapsed()
-        if (news != self._posted or now - self._posted_at >= _REPEAT_EVERY) and self._board.post(notice):
+        if (news != self._posted or now - self._posted_at >= REPEAT_EVERY) and self._board.post(notice):
             self._posted, self._posted_at = news, now
 
     def close(self) -> None:

@@ -22,7 +22,7 @@ _RESTAMP_AFTER: Final = 60_000
 """The milliseconds after which the disk of an idle slot notes that it is still current."""
 _SHORT_ROUND: Final = 1.0
 _FEW_OFFSETS: Final = 10_000
-_COLD_AFTER: Final = 5.0
+COLD_AFTER: Final = 5.0
 _BULK_FROM: Final = 100_000
 _BYTES_AN_ENTRY: Final = 150
 """What Python holds for a change that waits to be written, beyond its key and value."""
@@ -75,7 +75,7 @@ class Standby:
     @property
     def warm(self) -> bool:
         """Whether a restore from this copy would be brief."""
-        return self._kept_pace and (self.staleness() or 0.0) < _COLD_AFTER
+        return self._kept_pace and (self.staleness() or 0.0) < COLD_AFTER
 
     @property
     def is_in_round(self) -> bool:

@@ -25,10 +25,16 @@ class CallPermits(asyncio.Semaphore):
     def __init__(self, concurrency: int) -> None:
         super().__init__(concurrency)
         self.taken_at = 0.0
+        self.free = concurrency
 
     async def __aenter__(self) -> None:
         await self.acquire()
         self.taken_at = time.monotonic()
+        self.free -= 1
+
+    async def __aexit__(self, *_: object) -> None:
+        self.free += 1
+        self.release()
 
 
 class EventLoop:
@@ -48,6 +54,11 @@ class EventLoop:
     @property
     def has_calls(self) -> bool:
         return bool(self._under_way)
+
+    @property
+    def is_saturated(self) -> bool:
+        """Whether some step has as many calls under way as it may."""
+        return any(not permits.free for permits in self._permits.values())
 
     def is_open(self) -> bool:
         """Starts the loop, and returns whether its resources are open yet. Raises if the loop has failed."""

@@ -1,9 +1,10 @@
 """What is wrong with a worker, if anything, and whether trying again can help."""
 
 import logging
+import math
 from collections import deque
 from collections.abc import Collection
-from typing import Final
+from typing import Final, NamedTuple
 
 from thalweg.broker.errors import FencedError
 from thalweg.core.clock import Clock
@@ -21,6 +22,15 @@ _EXPIRY_CHECKED_EVERY: Final = 10.0
 _MOST_REBUILDS: Final = 3
 _REBUILDS_REMEMBERED: Final = 3600.0
 _MOST_FENCINGS: Final = 8
+_ABORTS_REMEMBERED: Final = 180.0
+_SHORTEST_PROOF: Final = 5.0
+_LONGEST_PROOF: Final = 90.0
+"""The bounds of how long a worker that kept failing must go without a failure, before it counts as well again."""
+
+
+class Abort(NamedTuple):
+    time: int
+    cause: str
 
 
 class BatchAbandonedError(ThalwegError):
@@ -28,9 +38,13 @@ class BatchAbandonedError(ThalwegError):
 
 
 class Health:
-    """Keeps the reasons why a worker makes no progress, logs them, and paces or ends its attempts to recover."""
+    """Keeps the reasons why a worker makes no progress, logs them, and paces or ends its attempts to recover.
+
+    Any thread may read `problems`, `recent_aborts` and `last_abort`.
+    """
 
     def __init__(self, clock: Clock, settings: Settings) -> None:
+        self.last_abort: Abort | None = None
         self._clock = clock
         self._timeout = settings.transaction_timeout
         self._now: dict[str, tuple[str, float]] = {}
@@ -38,13 +52,23 @@ class Health:
         self._rebuilds: dict[str | None, list[float]] = {}
         self._fencings: deque[float] = deque(maxlen=_MOST_FENCINGS)
         self._failures: list[float] = []
+        self._aborts: list[float] = []
+        self._commit_failed_at = self._failing_until = -math.inf
         self._retry_at = self._brokers_away_at = self._resume_at = 0.0
 
     @property
     def problems(self) -> list[str]:
         """What is wrong now, in words for the status."""
-        recent = self._clock.elapsed() - 5 * _RETRY_OUTAGE
-        return [words for kind, (words, at) in self._now.items() if kind != "outage" or at >= recent]
+        now, noted = self._clock.elapsed(), self._now.copy()
+        if now < self._failing_until and self.last_abort:
+            # Small commits may well get through between the aborts, and prove nothing.
+            count, cause = self.recent_aborts, self.last_abort.cause
+            noted["commit"] = f"it keeps aborting: {count} times in the last 3 minutes, the last because {cause}", now
+        return [words for kind, (words, at) in noted.items() if kind != "outage" or at >= now - 5 * _RETRY_OUTAGE]
+
+    @property
+    def recent_aborts(self) -> int:
+        return sum(at > self._clock.elapsed() - _ABORTS_REMEMBERED for at in self._aborts)
 
     def watch_brokers(self, unreachable_for: float) -> None:
         if unreachable_for >= _BRIEF_OUTAGE:
@@ -76,6 +100,12 @@ class Health:
         self._retry_at = now + _RETRY_OUTAGE
         return True
 
+    def note_abort(self, cause: object) -> None:
+        """Call it before the abort, which may block for long."""
+        now = self._clock.elapsed()
+        self._aborts = [*(at for at in self._aborts if at > now - _ABORTS_REMEMBERED), now]
+        self.last_abort = Abort(self._clock.now(), str(cause))
+
     def note_failure(self, error: Exception) -> None:
         """Notes the cause of an abort, and raises if it will not pass."""
         _drop_tracebacks(error)
@@ -94,6 +124,7 @@ class Health:
             log.warning("rebuilding the disk %r from Kafka, because %s", error.disk or "of every slot", error)
         else:
             self._note("commit", f"replaying from the last commit, because {error}")
+            self._note_repetition()
             if isinstance(error, FencedError):
                 self._note_fencing()
 
@@ -109,6 +140,16 @@ class Health:
         self._failures = [*(at for at in self._failures if at >= now - 60), now]
         count = len(self._failures)
         self._resume_at = now + (min(0.05 * 2 ** min(count - 2, 10), 2.0) if count > 2 else 0.0)
+
+    def _note_repetition(self) -> None:
+        """After a second failure, it takes twice the time between them to show that they have stopped."""
+        if "brokers" in self._now:
+            return  # An outage explains it, and its end will be plain.
+        now, before = self._clock.elapsed(), self._commit_failed_at
+        self._commit_failed_at = now
+        if now - before < _ABORTS_REMEMBERED:
+            proof = min(max(2 * (now - before), _SHORTEST_PROOF), _LONGEST_PROOF)
+            self._failing_until = max(self._failing_until, now + proof)
 
     def _note_fencing(self) -> None:
         self._fencings.append(now := self._clock.elapsed())

@@ -119,7 +119,7 @@ class Ownership:
     def roster(self) -> Roster:
         """Returns the owners and standbys as this worker knows them. It sends no request."""
         lists, notices = list(map(self.peers.heirs, self._numbers)), {**self.peers.notices, self.me: self._notice()}
-        return roster_of(self.group.members.values(), lists, notices, self.peers.plan)
+        return roster_of(self.group.members.values(), lists, notices, self.peers.plan, self.peers.ages())
 
     # The group
 

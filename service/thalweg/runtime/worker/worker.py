@@ -259,11 +259,13 @@ class Worker:
         worked |= self._fetch(0.0 if worked else wait)
         self.agenda.wake_due()
         self._tick()
-        for task in self.agenda.awake():
-            if self.tasks.run(task, task.process):
-                worked = True
-                if self._schedule.is_overdue():
-                    self._commit()
+        with self.metrics.activity.working():
+            for task in self.agenda.awake():
+                if self.tasks.run(task, task.process):
+                    worked = True
+                    if self._schedule.is_overdue():
+                        with self.metrics.activity.on_kafka():
+                            self._commit()
         self._check_halted_inputs()
         if self._schedule.is_due():
             worked |= self._commit()
@@ -277,13 +279,12 @@ class Worker:
         return self.event_loop.is_open()
 
     def _fetch(self, wait: float) -> bool:
-        began = self.clock.elapsed()
-        # The consumer cannot be woken, so while calls are under way the worker waits for those, in short steps.
-        calling = self.event_loop.has_calls
-        if not (fetched := self.fetcher.fetch(0.0 if calling else wait)) and calling:
-            self.event_loop.wait(min(wait, WAIT_FOR_CALLS))
-        if wait:
-            self.metrics.note_waiting(self.clock.elapsed() - began)
+        activity, calling = self.metrics.activity, self.event_loop.has_calls
+        with activity.waiting() if wait and not self.event_loop.is_saturated else activity.working():
+            # The consumer cannot be woken, so while calls are under way the worker waits for those, in short steps.
+            if not (fetched := self.fetcher.fetch(0.0 if calling else wait)) and calling:
+                self.event_loop.wait(min(wait, WAIT_FOR_CALLS))
+        activity.note_backlog(not self.fetcher.caught_up)
         return fetched
 
     def _between_slices(self) -> None:
@@ -295,7 +296,8 @@ class Worker:
         self.standby_queries.answer(len(self.standby_queries), self._look_up_standby)
         self._member.poll()
         if self.slots.running and (queries := len(self.queries)):
-            self._checkpointer.confirm_ownership(self._member)
+            with self.metrics.activity.on_kafka():
+                self._checkpointer.confirm_ownership(self._member)
             self.queries.answer(queries, partial(self.look_up, from_disk=True))
 
     def _tick(self) -> None:
@@ -312,8 +314,9 @@ class Worker:
                 self.agenda.wake_reader(source)
         elif not self._draining:
             self._idleness.check(sources, at_once=self.tuning.prompt)
-        for task in self.agenda.awake():
-            self.tasks.run(task, task.tick)
+        with self.metrics.activity.working():
+            for task in self.agenda.awake():
+                self.tasks.run(task, task.tick)
 
     def _check_halted_inputs(self) -> None:
         """A record that cannot be read stops its partition exactly there, so all before it is committed first."""
@@ -393,6 +396,7 @@ class Worker:
     # Failures
 
     def _recover(self, error: Exception) -> None:
+        self.health.note_abort(error)
         if isinstance(error, TopicGrewError):
             self._abort()
             self._committer.close()  # The next producer knows of the new partitions.
@@ -434,6 +438,7 @@ class Worker:
         self.ownership.on_lost(partitions)
 
     def _on_evicted(self) -> None:
+        self.health.note_abort("the worker lost its place in the consumer group")
         self._abort()
         self._committer.close()  # Another worker may have fenced it, which it would learn only in its next commit.
 

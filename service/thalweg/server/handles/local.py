@@ -58,7 +58,7 @@ class LocalHandle:
             self._outage_seen_at = now
         stuck = find_stuck(worker)
         return replace(
-            reporter.latest,
+            reporter.report(),
             silent_for=max(0.0, min(stuck.seconds, now - self._outage_seen_at)),
             stuck_in=stuck.where,
             unreachable_for=unreachable_for,

@@ -112,8 +112,8 @@ class RemoteHandle:
 
     def report(self) -> Report:
         report, heard_at = self._heard or (Report(), time.monotonic())
-        silent_for = report.silent_for + time.monotonic() - heard_at
-        return msgspec.structs.replace(report, silent_for=silent_for, restarts=max(0, self._starts - 1))
+        seconds, restarts = time.monotonic() - heard_at, max(0, self._starts - 1)
+        return msgspec.structs.replace(report.aged(seconds), silent_for=report.silent_for + seconds, restarts=restarts)
 
     def ask(self, lookup: KeyLookup) -> Future[Found]:
         return self._request(lambda number: _Ask(number, lookup))

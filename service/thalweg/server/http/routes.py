@@ -20,6 +20,7 @@ from thalweg.server.http.refusals import refusal
 from thalweg.server.page import live_page
 from thalweg.server.peers import APP_HEADER, FORWARDED_HEADER, KEYS_PATH, REPORTS_PATH, SCAN_PATH, Reply
 from thalweg.server.status.collector import Shared, StatusCollector
+from thalweg.server.status.monitor import Monitor
 from thalweg.server.status.status import Status
 from thalweg.server.telemetry.metrics import PrometheusMetrics
 from thalweg.server.telemetry.report import Report
@@ -58,12 +59,14 @@ class Routes:
     def __init__(
         self,
         collector: StatusCollector,
+        monitor: Monitor,
         workers: Sequence[WorkerHandle],
         settings: Settings,
         registry: Registry | None,
         token: str | None,
     ) -> None:
         self._collector = collector
+        self._monitor = monitor
         self._plan = collector.cluster.plan
         self._workers = workers
         self._token = token
@@ -143,7 +146,7 @@ class Routes:
         return web.Response(text="ok\n")
 
     async def _metrics(self) -> web.Response:
-        text = generate_latest(PrometheusMetrics(self._plan, self.reports()))
+        text = generate_latest(PrometheusMetrics(self._plan, self._monitor.reports()))
         return web.Response(body=text, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
 
     async def _whole_status(self) -> web.Response:
@@ -153,10 +156,10 @@ class Routes:
         return msgspec.json.encode(await self.status())
 
     async def status(self) -> Status:
-        return await self._collector.status(self.reports())
+        return await self._collector.status(self._monitor.reports)
 
     async def _own_reports(self) -> web.Response:
-        return _json(Reply(200, msgspec.json.encode(self.reports())))
+        return _json(Reply(200, msgspec.json.encode(self._monitor.reports())))
 
     def reports(self) -> list[Report]:
         return [worker.report() for worker in self._workers]

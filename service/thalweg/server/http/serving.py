@@ -13,6 +13,7 @@ from typing import Any, Final, TypeVar
 from aiohttp import web
 
 from thalweg.broker.interface import Broker
+from thalweg.core.clock import SystemClock
 from thalweg.core.codec import Registry
 from thalweg.operators.plan import Plan
 from thalweg.runtime.settings import Settings
@@ -22,6 +23,7 @@ from thalweg.server.http.routes import Routes
 from thalweg.server.peers import Peers
 from thalweg.server.status.cluster import ClusterView
 from thalweg.server.status.collector import StatusCollector
+from thalweg.server.status.monitor import Monitor
 
 _KAFKA_TIMEOUT: Final = 2.0
 _CPU_SHARE: Final = 0.2
@@ -92,7 +94,8 @@ class Server:
     async def _serve(self, started: Future[Serving], stop: Future[None]) -> None:
         peers = Peers(self.plan.app, self.token)
         collector = StatusCollector(ClusterView(self.broker, self.plan, _KAFKA_TIMEOUT), peers, self.settings.advertise)
-        routes, throttle = Routes(collector, self.workers, self.settings, self.registry, self.token), _CpuThrottle()
+        monitor, throttle = Monitor(self.plan, self.workers, self.broker, SystemClock()), _CpuThrottle()
+        routes = Routes(collector, monitor, self.workers, self.settings, self.registry, self.token)
         serving = Serving(routes, asyncio.get_running_loop(), throttle.apply if self.beside_worker else lambda: None)
 
         async def handle(request: web.BaseRequest) -> web.Response:
@@ -101,12 +104,14 @@ class Server:
 
         runner = web.ServerRunner(Connections(handle), shutdown_timeout=0.5)
         await runner.setup()
+        monitoring = asyncio.create_task(monitor.run())
         try:
             if self.listener:
                 await web.SockSite(runner, self.listener, backlog=1024).start()
             started.set_result(serving)
             await asyncio.wrap_future(stop)
         finally:
+            monitoring.cancel()
             await runner.cleanup()
             await peers.close()
 

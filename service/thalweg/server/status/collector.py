@@ -11,6 +11,7 @@ from thalweg.runtime.formats.progress import Progress
 from thalweg.runtime.ownership.roster import Roster
 from thalweg.server.peers import PeerError, Peers
 from thalweg.server.status.cluster import ClusterView
+from thalweg.server.status.history import Plots
 from thalweg.server.status.status import Facts, Status, status_of
 from thalweg.server.telemetry.report import Report
 
@@ -55,27 +56,37 @@ class StatusCollector:
         self.layout = Shared(lambda: asyncio.to_thread(cluster.layout), _OWNERS_LAST)
         self.last_roster = Roster({}, {})
         self._last_progress: dict[int, Progress] = {}
+        self._history = Plots()
+        self._roster_at: float | None = None
+        self._complete_at: float | None = None
+        """When the roster was read for the last status in which Kafka answered everything."""
 
-    async def status(self, own: Sequence[Report] = ()) -> Status:
-        """Returns the app's status. While Kafka is away, it says so and rests on what was last known."""
+    async def status(self, own: Callable[[], Sequence[Report]] = tuple) -> Status:
+        """Returns the app's status. While Kafka is away, it says so and rests on what was last known.
+
+        `own` gives the reports of this instance's workers.
+        """
         cluster = self.cluster
-        facts = Facts(cluster.known_layout, self.last_roster, dict(self._last_progress))
-        facts.reports = [report for report in own if report.name]
+        facts = Facts(cluster.known_layout, self.last_roster, dict(self._last_progress), history=self._history)
         try:
-            self._refuse_in_outage(own)
+            self._refuse_in_outage(own())
             facts.layout, facts.roster = await self.layout.get(), await self.roster.get()
         except ThalwegError as error:
             facts.note_error(error)
-        await self._ask_peers(facts)
-        reported = {number: slot.progress for report in facts.reports for number, slot in report.slots.items()}
-        facts.progress |= reported
+        roster_at, heard = self._roster_at, await self._ask_peers(facts)
         if facts.layout and facts.brokers_reachable:
+            reported = {number for report in (*own(), *(report for report, _ in heard)) for number in report.slots}
             try:
                 silent = [slot for slot in range(facts.layout.slots) if slot not in reported]
                 facts.progress |= await asyncio.to_thread(cluster.progress, silent)
                 facts.bounds = await asyncio.to_thread(cluster.input_bounds)
+                self._complete_at = roster_at
             except ThalwegError as error:
                 facts.note_error(error)
+        # Slow brokers or peers may have taken seconds by now.
+        now = time.monotonic()
+        facts.kafka_age = None if self._complete_at is None else now - self._complete_at
+        facts.add_reports([*own(), *(report.aged(now - at) for report, at in heard)])
         self._last_progress = facts.progress
         return status_of(cluster.plan, facts, time.time_ns() // 1_000_000)
 
@@ -85,17 +96,21 @@ class StatusCollector:
 
     async def _ask_roster(self) -> Roster:
         self.last_roster = await asyncio.to_thread(self.cluster.roster)
+        self._roster_at = time.monotonic()
         return self.last_roster
 
-    async def _ask_peers(self, facts: Facts) -> None:
+    async def _ask_peers(self, facts: Facts) -> list[tuple[Report, float]]:
+        """Returns each report with the time at which it came."""
+        heard: list[tuple[Report, float]] = []
+
         async def ask(address: str, name: str) -> None:
             try:
                 reports = await self.peers.reports(address, min(self.cluster.timeout, _LONGEST_PEER_WAIT))
             except PeerError as error:
                 facts.problems.append(f"Instance {name} {error}. Rates and latencies leave it out.")
             else:
-                known = {report.name for report in facts.reports}
-                facts.reports += [report for report in reports if report.name and report.name not in known]
+                heard.extend((report, time.monotonic()) for report in reports)
 
         names = {worker.address: worker.name for worker in reversed(facts.members) if worker.address}
         await asyncio.gather(*(ask(address, name) for address, name in names.items() if address != self.own_address))
+        return heard

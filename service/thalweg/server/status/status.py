@@ -1,10 +1,9 @@
 """The status of a whole app, as `/status` gives it. Times are epoch milliseconds. Nothing here does I/O."""
 
-from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Final, Literal
+from typing import Literal
 
 from msgspec import Struct
 
@@ -20,29 +19,12 @@ from thalweg.runtime.losses import losses_among
 from thalweg.runtime.metrics import Histogram
 from thalweg.runtime.ownership.roster import Roster, WorkerInfo
 from thalweg.server.lookups import holds_windows
-from thalweg.server.status.slots import SlotStatus, slot_statuses
+from thalweg.server.status.history import HistoryPoint, Plots
+from thalweg.server.status.slots import SlotStatus, slot_statuses, standby_problems, standbys_wanted
 from thalweg.server.status.waiting import PartitionStatus, Waiting, partition_statuses, step_watermark, waiting_steps
+from thalweg.server.status.workers import NOTABLE_SILENCE, WorkerStatus, age_of, milliseconds, worker_statuses
 from thalweg.server.telemetry.histograms import Summary, merged, summary
-from thalweg.server.telemetry.report import Point, Report, RestoreReport, counted_ids, step_ids
-
-_NOTABLE_SILENCE: Final = 10.0
-_POINT_LASTS: Final = 3000
-_PLOTTED: Final = 180_000
-
-
-class WorkerStatus(Struct):
-    name: str
-    address: str | None
-    slots: list[int]
-    reporting: bool
-    """Whether the figures include it."""
-    busy: float | None = None
-    backpressure: float | None = None
-    state_bytes: int | None = None
-    restores: list[RestoreReport] = []
-    zone: str | None = None
-    leaving: bool = False
-    """Whether it has been told to stop, and is handing its slots over."""
+from thalweg.server.telemetry.report import Report, counted_ids, step_ids
 
 
 class Throughput(Struct):
@@ -64,6 +46,8 @@ class Latency(Struct):
     topic_wait: Summary | None
     commit_wait: Summary | None
     commit: Summary | None
+    age: int | None
+    """Since the last record that they cover. The steps' latencies and shares are as old."""
 
 
 class StepInput(Struct):
@@ -107,6 +91,10 @@ class DeliveryStatus(Struct):
     step: str
     lag: int
     """The rows that its destination had yet to get, at each slot's last commit."""
+    delivered: int | None
+    """Since each worker started."""
+    outage: int | None
+    """For how long the destination has been down."""
 
 
 class StoreStatus(Struct):
@@ -133,8 +121,15 @@ class Status(Struct):
     waiting: list[Waiting]
     partitions: list[PartitionStatus]
     stores: list[StoreStatus]
-    history: list[Point]
+    history: list[HistoryPoint]
     deliveries: list[DeliveryStatus] = []
+    age: int | None = None
+    """Of the oldest figure here."""
+    kafka_age: int | None = None
+    """Of what Kafka says: the owners, and the offsets of slots that no worker reports."""
+    partial: bool = False
+    """Whether the rates, counts and latencies leave out a worker."""
+    standbys_wanted: int | None = None
 
 
 @dataclass
@@ -148,10 +143,20 @@ class Facts:
     reports: list[Report] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     brokers_reachable: bool = True
+    kafka_age: float | None = None
+    history: Plots = field(default_factory=Plots)
 
     @property
     def members(self) -> list[WorkerInfo]:
         return sorted(self.roster.workers.values(), key=lambda worker: worker.name)
+
+    def add_reports(self, reports: Iterable[Report]) -> None:
+        for report in reports:
+            if report.name and all(report.name != known.name for known in self.reports):
+                self.reports.append(report)
+        # A worker that is blocked may still hold a slot that has since gone to another, so the newest comes last.
+        for report in sorted(self.reports, key=lambda report: -report.age):
+            self.progress |= {number: slot.progress for number, slot in report.slots.items()}
 
     def note_error(self, error: ThalwegError) -> None:
         if isinstance(error, UnavailableError):
@@ -163,13 +168,15 @@ class Facts:
 
 def status_of(plan: Plan, facts: Facts, now: int) -> Status:
     reports, layout = facts.reports, facts.layout
-    slots = slot_statuses(facts.roster, reports)
+    slots = slot_statuses(facts.roster, facts.kafka_age or 0.0, reports)
     owner_of = {each.slot: each.owner for each in slots if each.owner}
     partitions = partition_statuses(layout, facts.progress, facts.bounds, owner_of) if layout else []
     waiting = waiting_steps(layout, facts.progress, partitions, now) if layout and facts.bounds else []
     steps = _steps(plan, facts)
-    problems = list(dict.fromkeys([*facts.problems, *_problems(facts, owner_of, waiting)]))
+    problems = list(dict.fromkeys([*facts.problems, *_problems(facts, slots, waiting)]))
     lags = [each.lag for each in partitions if each.role == "source" and each.lag is not None]
+    lag, workers = sum(lags) if lags else None, worker_statuses(facts.roster, reports, now)
+    kafka_age = None if facts.kafka_age is None else milliseconds(facts.kafka_age)
     slowest = max(steps, key=lambda step: step.share)
     return Status(
         app=plan.app,
@@ -178,22 +185,22 @@ def status_of(plan: Plan, facts: Facts, now: int) -> Status:
         problems=problems,
         losses=_losses(plan, reports),
         brokers_reachable=facts.brokers_reachable,
-        workers=_workers(facts),
+        workers=workers,
         slots=slots,
-        lag=sum(lags) if lags else None,
+        lag=lag,
         throughput=_throughput(plan, steps, reports) if reports else None,
-        latency=_latency(reports) if reports else None,
+        latency=_latency(reports, now) if reports else None,
         slowest_step=slowest.id if slowest.share else None,
         steps=steps,
         waiting=waiting,
         partitions=partitions,
         stores=[StoreStatus(name, holds_windows(plan, name)) for name in sorted(plan.exposed)],
-        history=_history([report.history for report in reports if report.history], now),
-        deliveries=[
-            DeliveryStatus(str(step.name), undelivered(layout.names.delivery(step), facts.progress.values()))
-            for step in plan.targets
-            if layout
-        ],
+        history=facts.history.plotted(reports, lag, now),
+        deliveries=[_delivery(step, layout, facts) for step in plan.targets if layout],
+        age=max((age for age in (kafka_age, *(each.age for each in workers)) if age is not None), default=None),
+        kafka_age=kafka_age,
+        partial=not all(each.reporting for each in workers),
+        standbys_wanted=standbys_wanted(reports),
     )
 
 
@@ -205,12 +212,15 @@ def _state(facts: Facts, problems: Sequence[str]) -> Literal["running", "restori
     return "running" if all(report.restored for report in facts.reports) else "restoring"
 
 
-def _problems(facts: Facts, owner_of: Mapping[int, str], waiting: Sequence[Waiting]) -> Iterator[str]:
+def _problems(facts: Facts, slots: Sequence[SlotStatus], waiting: Sequence[Waiting]) -> Iterator[str]:
+    owned = {each.slot for each in slots if each.owner}
     if facts.layout and facts.brokers_reachable:
         if not (facts.members or facts.reports):
             yield "No instance is running."
-        elif orphans := [str(slot) for slot in range(facts.layout.slots) if slot not in owner_of]:
+        elif orphans := [str(slot) for slot in range(facts.layout.slots) if slot not in owned]:
             yield f"Slots with no owner: {', '.join(orphans)}. That is usual for the few seconds of a rebalance."
+        elif all(report.restored for report in facts.reports):
+            yield from standby_problems(slots, standbys_wanted(facts.reports) or 0)
         for step, source in facts.layout.plan.sources.items():
             count, width = facts.layout.topics[source.topic].partitions, facts.layout.widths[step]
             if count % width and keyed_steps(facts.layout.plan, step) and not (facts.members or facts.reports):
@@ -222,7 +232,7 @@ def _problems(facts: Facts, owner_of: Mapping[int, str], waiting: Sequence[Waiti
         yield from (f"Worker {report.name}: {trouble}" for trouble in report.troubles)
         if report.throttled:
             yield f"Worker {report.name} is throttled by a Kafka quota. To go faster, raise the quota."
-        if report.silent_for > _NOTABLE_SILENCE:
+        if report.silent_for > NOTABLE_SILENCE:
             yield f"Worker {report.name} {report.stuck_words()}."
     yield from (f"{each.step!r} cannot move on. {each.why} {each.release}" for each in waiting if each.stuck)
 
@@ -240,19 +250,15 @@ def _losses(plan: Plan, reports: Sequence[Report]) -> list[LossStatus]:
     ]
 
 
-def _workers(facts: Facts) -> list[WorkerStatus]:
-    reports = {report.name: report for report in facts.reports}
-    members = {member.name for member in facts.members}
-    joining = [WorkerInfo("", name, None, None, False) for name in reports if name not in members]
-    workers = []
-    for each in (*facts.members, *joining):
-        slots, report = sorted(facts.roster.owned_by(each.id)), reports.get(each.name)
-        worker = WorkerStatus(each.name, each.address, slots, report is not None, zone=each.zone, leaving=each.leaving)
-        if report:
-            worker.busy, worker.backpressure = round(report.busy, 3), round(report.backpressure, 3)
-            worker.state_bytes, worker.restores = report.state_bytes, report.restores
-        workers.append(worker)
-    return workers
+def _delivery(step: Step, layout: Layout, facts: Facts) -> DeliveryStatus:
+    name = str(step.name)
+    parts = [report.deliveries[name] for report in facts.reports if name in report.deliveries]
+    return DeliveryStatus(
+        name,
+        undelivered(layout.names.delivery(step), facts.progress.values()),
+        sum(part.delivered for part in parts) if parts else None,
+        max((milliseconds(part.outage_seconds) for part in parts), default=None),
+    )
 
 
 def _steps(plan: Plan, facts: Facts) -> list[StepStatus]:
@@ -304,31 +310,9 @@ def _throughput(plan: Plan, steps: Sequence[StepStatus], reports: Sequence[Repor
     )
 
 
-def _latency(reports: Sequence[Report]) -> Latency:
-    return Latency(
-        *(summary(merged(getattr(report.recent, part) for report in reports)) for part in Latency.__struct_fields__)
-    )
+def _latency(reports: Sequence[Report], now: int) -> Latency:
+    def of(part: str) -> Summary | None:
+        return summary(merged(getattr(report.recent, part) for report in reports))
 
-
-def _history(histories: Sequence[Sequence[Point]], now: int) -> list[Point]:
-    """The workers' points, added up second by second. A latency is the slowest worker's."""
-    clocks = [[point.time for point in history] for history in histories]
-    points, last = [], now - now % 1000
-    for time in range(last - _PLOTTED, last + 1, 1000):
-        latest = (
-            history[at - 1]
-            for history, times in zip(histories, clocks, strict=True)
-            if (at := bisect_right(times, time))
-        )
-        if parts := [point for point in latest if time - point.time < _POINT_LASTS]:
-            points.append(
-                Point(
-                    time,
-                    round(sum(part.in_per_second for part in parts), 1),
-                    round(sum(part.out_per_second for part in parts), 1),
-                    sum(part.lag for part in parts),
-                    max((part.p50 for part in parts if part.p50 is not None), default=None),
-                    max((part.p99 for part in parts if part.p99 is not None), default=None),
-                )
-            )
-    return points
+    age = age_of(max(report.last_record for report in reports), now)
+    return Latency(of("end_to_end"), of("topic_wait"), of("commit_wait"), of("commit"), age)

@@ -13,7 +13,6 @@ from prometheus_client.utils import floatToGoString
 
 from thalweg.core.time import END_OF_TIME, NO_TIME
 from thalweg.operators.plan import Plan
-from thalweg.runtime.formats.progress import input_partition
 from thalweg.runtime.metrics import Histogram
 from thalweg.server.telemetry.histograms import count_up_to
 from thalweg.server.telemetry.report import Report, StepCounts, counted_ids, step_ids
@@ -38,7 +37,7 @@ _COUNTERS: Final[dict[str, tuple[str, Callable[[Report], float]]]] = {
     "cache_misses": ("Keys that had to be read from disk.", lambda r: r.cache_misses),
     "worker_restarts": ("Times that the worker's process died and was started again.", lambda r: r.restarts),
 }
-_GAUGES: Final[dict[str, tuple[str, Callable[[Report], float]]]] = {
+_GAUGES: Final[dict[str, tuple[str, Callable[[Report], float | None]]]] = {
     "slots": ("Slots owned.", lambda r: len(r.owned)),
     "slots_restoring": ("Slots being restored.", lambda r: len(r.restores)),
     "restore_remaining_records": (
@@ -53,8 +52,13 @@ _GAUGES: Final[dict[str, tuple[str, Callable[[Report], float]]]] = {
     "cache_bytes": ("Estimated size of the live objects in the cache.", lambda r: r.cache_bytes),
     "memory_budget_bytes": ("The worker's share of --memory.", lambda r: r.memory_budget),
     "resident_memory_bytes": ("Resident memory of the worker's process, on Linux.", lambda r: r.resident_bytes),
-    "busy_ratio": ("Share of the last 10 s not spent waiting for records.", lambda r: r.busy),
-    "backpressure_ratio": ("Share of the last 10 s spent waiting for Kafka to take output.", lambda r: r.backpressure),
+    "busy_ratio": ("Share of the last 10 s spent working.", lambda r: r.busy if r.is_timed else None),
+    "backpressure_ratio": (
+        "Share of the last 10 s held up by Kafka.",
+        lambda r: r.backpressure if r.is_timed else None,
+    ),
+    "stuck_seconds": ("For how long it has been in one batch or one call.", lambda r: r.silent_for),
+    "report_age_seconds": ("The age of the gauges that only its loop can report.", lambda r: r.age),
     "throughput_average_records_per_second": ("Source records a second, since the start.", lambda r: r.average_rate),
     "throughput_peak_records_per_second": ("Source records a second, over the best 3 s.", lambda r: r.peak_rate),
     "last_commit_timestamp_seconds": ("When it last committed, or 0.", lambda r: r.last_commit / 1000),
@@ -103,33 +107,31 @@ class PrometheusMetrics(Collector):
         ids = step_ids(self.plan)
 
         def read(report: Report) -> Iterator[tuple[list[str], int]]:
-            return (([source.topic], _counts(report, ids[step]).entered) for step, source in self.plan.sources.items())
+            return (([source.topic], report.counts_of(ids[step]).entered) for step, source in self.plan.sources.items())
 
         def written(report: Report) -> Iterator[tuple[list[str], int]]:
             totals: Counter[str] = Counter()
             for step in self.plan.steps:
                 if step.writes:
-                    totals[step.writes.topic] += _counts(report, ids[step]).left
+                    totals[step.writes.topic] += report.counts_of(ids[step]).left
             return (([topic], total) for topic, total in totals.items())
 
         def lags(report: Report) -> Iterator[tuple[list[str], int]]:
-            for number, slot in report.slots.items():
-                for key, lag in slot.lag.items():
-                    yield list(map(str, input_partition(key, number))), lag
+            return (([each.topic, str(each.partition)], each.lag) for each in report.lags)
 
         yield self._family(CounterMetricFamily, "records_in", "Source records read and committed.", ["topic"], read)
         yield self._family(CounterMetricFamily, "records_out", "Records written and committed.", ["topic"], written)
-        yield self._family(GaugeMetricFamily, "lag_records", "Messages left to read.", ["topic", "partition"], lags)
+        yield self._family(GaugeMetricFamily, "lag_records", "Offsets not yet committed.", ["topic", "partition"], lags)
 
     def _steps(self) -> Iterator[Metric]:
         steps = list(step_ids(self.plan).values())
 
         def counted(value: Callable[[StepCounts], int]) -> Samples:
-            return lambda report: (([step], value(_counts(report, step))) for step in steps)
+            return lambda report: (([step], value(report.counts_of(step))) for step in steps)
 
         def dropped(report: Report) -> Iterator[tuple[list[str], int]]:
             for step in counted_ids(self.plan).values():
-                reasons = {"skipped": 0} | _counts(report, step).dropped
+                reasons = {"skipped": 0} | report.counts_of(step).dropped
                 yield from (([step, reason], count) for reason, count in reasons.items())
 
         def seconds(report: Report) -> Iterator[tuple[list[str], float]]:
@@ -190,13 +192,10 @@ class PrometheusMetrics(Collector):
             yield from (([self.plan.app, str(number), *values], value) for values, value in samples(report))
 
 
-def _counts(report: Report, step: str) -> StepCounts:
-    return report.counts.get(step) or StepCounts()
-
-
 def _of_deliveries(part: str) -> Samples:
     return lambda report: (([step], getattr(each, part)) for step, each in report.deliveries.items())
 
 
 def _alone(value: Callable[[Report], object]) -> Samples:
-    return lambda report: [([], value(report))]
+    """A value that is unknown has no series."""
+    return lambda report: [] if (found := value(report)) is None else [([], found)]

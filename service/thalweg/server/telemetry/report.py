@@ -1,15 +1,23 @@
-"""What a worker says about itself, once a second. Plain data that is never changed, so any thread may read it.
+"""What a worker says about itself. Plain data that is never changed, so any thread may read it.
 
 Reports go between instances, which may run different releases: every field has a default.
 """
 
 import math
+from typing import Final
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
+from thalweg.broker.interface import Partition
 from thalweg.operators.plan import Plan, Step
-from thalweg.runtime.formats.progress import Progress
+from thalweg.runtime.formats.progress import Progress, input_partition
 from thalweg.runtime.metrics import Histogram
+from thalweg.runtime.restore.standby import COLD_AFTER
+
+CURRENT_FOR: Final = 3.0
+"""The seconds for which a measurement may stand for the present."""
+PLOTTED_SECONDS: Final = 180
 
 
 class Timings(Struct, frozen=True):
@@ -38,10 +46,21 @@ class StepCounts(Struct):
 class SlotReport(Struct, frozen=True):
     progress: Progress = field(default_factory=Progress)
     """As committed."""
-    lag: dict[str, int] = {}
-    """By `input_key`."""
+    inputs: list[str] = []
+    """The `input_key` of each partition that it reads. Its progress may also hold those of another version."""
     watermarks: dict[str, int] = {}
     """By step."""
+
+    def offsets(self, number: int) -> dict[Partition, int]:
+        return {input_partition(key, number): self.progress.inputs[key].offset for key in self.inputs}
+
+
+class PartitionLag(Struct, frozen=True):
+    """The offsets from a slot's last commit to the end of one of its inputs."""
+
+    topic: str = ""
+    partition: int = 0
+    lag: int = 0
 
 
 class RestoreReport(Struct, frozen=True):
@@ -70,6 +89,12 @@ class StandbyReport(Struct, frozen=True):
     def of(cls, lag: int, stale_seconds: float | None, warm: bool) -> "StandbyReport":
         return cls(lag, None if stale_seconds is None else math.ceil(1000 * stale_seconds), warm)
 
+    def aged(self, seconds: float) -> "StandbyReport":
+        if self.staleness is None:
+            return self
+        staleness = self.staleness / 1000 + seconds
+        return self.of(self.lag, staleness, self.warm and staleness < COLD_AFTER)
+
 
 class Point(Struct, frozen=True):
     """One second, for plots. Latencies are end to end, in milliseconds."""
@@ -80,13 +105,26 @@ class Point(Struct, frozen=True):
     lag: int = 0
     p50: float | None = None
     p99: float | None = None
+    slots: int = 0
+    """How many slots the lag covers."""
+    aborts: int = 0
 
 
 class Report(Struct, frozen=True):
-    """All that the probes, the metrics and the status need to know of one worker."""
+    """All that the probes, the metrics and the status need to know of one worker.
+
+    Its loop gives the part that takes a look at its slots and disks. Its counters are read from outside the loop, and
+    the server adds the rates and the lags, so all of those stay current while the loop is blocked.
+    """
 
     name: str = ""
     """As its group knows it. Empty until the worker has started."""
+    age: float = 0.0
+    """Seconds since its loop gave its part."""
+    counted_ago: float = 0.0
+    """Seconds since its counters were read. That is long only if its whole process is frozen."""
+    uptime: float = 0.0
+    """Seconds from its start until then."""
     silent_for: float = 0.0
     """Seconds since its loop last ran, not counting an outage."""
     stuck_in: str = ""
@@ -97,6 +135,8 @@ class Report(Struct, frozen=True):
     memory_budget: int = 0
     resident_bytes: int = 0
 
+    slot_count: int = 0
+    """Of the whole app."""
     owned: list[int] = []
     slots: dict[int, SlotReport] = {}
     restores: list[RestoreReport] = []
@@ -105,6 +145,7 @@ class Report(Struct, frozen=True):
     has_settled: bool = False
     """It has at some time run its share of the slots, with its standbys warm."""
     standbys: dict[int, StandbyReport] = {}
+    standbys_wanted: int | None = None
     standbys_missing: int = 0
     """How many more warm standbys its own slots should have."""
 
@@ -113,27 +154,37 @@ class Report(Struct, frozen=True):
     """By step."""
     commits: int = 0
     aborts: int = 0
+    recent_aborts: int = 0
+    last_abort: int = 0
+    abort_cause: str = ""
     rebalances: int = 0
     restored_records: int = 0
     followed_records: int = 0
     hand_overs: int = 0
     takeovers: int = 0
-    last_commit: int = 0
     state_bytes: int = 0
     cache_bytes: int = 0
     cache_lookups: int = 0
     cache_misses: int = 0
+    busy_seconds: float = 0.0
+    backpressure_seconds: float = 0.0
+    throttled_seconds: float = 0.0
+    timings: Timings = field(default_factory=Timings)
 
+    # What the server adds.
+    lags: list[PartitionLag] = []
+    """Those that are known."""
+    last_commit: int = 0
+    last_record: int = 0
+    """When a commit last held a record."""
     rates: dict[str, tuple[float, float]] = {}
     """By step: rows in and out a second, lately."""
     average_rate: float = 0.0
     peak_rate: float = 0.0
     busy: float = 0.0
     backpressure: float = 0.0
-    throttled_seconds: float = 0.0
     throttled: bool = False
     """Whether a quota has held it back lately."""
-    timings: Timings = field(default_factory=Timings)
     recent: Timings = field(default_factory=Timings)
     """Of the last minute in which there were records."""
     history: list[Point] = []
@@ -141,6 +192,19 @@ class Report(Struct, frozen=True):
     @property
     def is_ready(self) -> bool:
         return self.has_settled and self.restored and not self.unreachable_for
+
+    @property
+    def is_timed(self) -> bool:
+        """Whether `busy` and `backpressure` are known. They are not for a frozen process, or an older release's."""
+        return self.uptime > 0 and self.counted_ago < CURRENT_FOR
+
+    def counts_of(self, step: str) -> StepCounts:
+        return self.counts.get(step) or StepCounts()
+
+    def aged(self, seconds: float) -> "Report":
+        """Returns the report as it stands after so many seconds with no news."""
+        standbys = {number: copy.aged(seconds) for number, copy in self.standbys.items()}
+        return replace(self, age=self.age + seconds, counted_ago=self.counted_ago + seconds, standbys=standbys)
 
     def stuck_words(self) -> str:
         # A worker whose whole process is frozen, or whose code holds the interpreter's lock, cannot say where.
