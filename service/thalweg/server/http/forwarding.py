@@ -1,5 +1,6 @@
 """Passes a query to the instance that owns its slot, or to one that has a standby for it."""
 
+import asyncio
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -14,6 +15,8 @@ from thalweg.server.status.collector import StatusCollector
 
 ROSTER_TRUSTED_FOR: Final = 5.0
 """The seconds for which a roster is used while its owners answer. To read one takes a consumer of its own."""
+_GLANCE: Final = 0.1
+"""How long to wait for a roster that would only be useful later. The reading goes on without the caller."""
 
 
 class Forwarder:
@@ -55,6 +58,9 @@ class Forwarder:
                 with suppress(PeerError):
                     if (reply := await self._collector.peers.get(address, target, timeout)).status != 503:
                         return reply
+        # For the next try. An instance that owns the slot itself may not have read a roster for long.
+        with suppress(NotHereError, TimeoutError):
+            await asyncio.wait_for(self._roster(), _GLANCE)
         raise NotHereError(f"the owner of slot {slot} is away, and no standby is within max_staleness")
 
     async def _roster(self, lasts: float | None = None) -> Roster:

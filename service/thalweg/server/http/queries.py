@@ -4,6 +4,7 @@ import asyncio
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Final
 from urllib.parse import unquote, unquote_to_bytes
 
@@ -16,6 +17,7 @@ from thalweg.runtime.inspection.excerpts import key_codec
 from thalweg.runtime.worker.query_queue import NotHereError
 from thalweg.server.display import as_json, shown
 from thalweg.server.handles.local import WorkerHandle
+from thalweg.server.http.fallback import owner_or_standby
 from thalweg.server.http.forwarding import Forwarder
 from thalweg.server.http.reading import SLACK, StoreReader
 from thalweg.server.http.refusals import RefusalError, refusal
@@ -101,11 +103,12 @@ class StoreQueries:
         # The owner gets no such parameter: it may be of a release that has none, or have just become a standby.
         path, _, query = target.partition("?")
         plain = path + "?" + "&".join(pair for pair in query.split("&") if not pair.startswith(_MAX_STALENESS))
-        with suppress(NotHereError, TimeoutError):
-            reply = await asyncio.wait_for(self._ask_owner(key, lookup, plain, forwarded), self._short_patience)
-            if reply.status != 503:
-                return reply
-        return await self._ask_standbys(key, replace(lookup, max_staleness=max_staleness), target, forwarded)
+        return await owner_or_standby(
+            partial(self._ask_owner, key, lookup, plain, forwarded),
+            partial(self._ask_standbys, key, replace(lookup, max_staleness=max_staleness), target, forwarded),
+            head_start=self._short_patience,
+            patience=0.0 if forwarded else self._patience,  # The instance that forwarded it tries again.
+        )
 
     async def _ask_owner(self, key: object, lookup: KeyLookup, target: str, forwarded: bool) -> Reply:
         for worker in self._workers:
