@@ -136,19 +136,22 @@ def test_refusals_say_why(served, target, status, words):
 
 def test_a_long_key_gets_an_answer_or_a_reason_from_any_instance(served):
     rig, instances = served
-    key = "é" * 40_000
+    key, longer = "é" * 40_000, "x" * 300_000
+    rig.send([(longer, 78)], at=MINUTE)
     rig.send([(key, 77)], at=MINUTE)
     for instance in instances:
         target = f"/stores/latest?key={quote(key)}"
         rig.wait_until("the key", lambda each=instance, at=target: each.answer(at).json == {"key": key, "value": 77})
         assert instance.answer(f"/stores/latest?start={quote(key)}&limit=1").json["items"][0]["value"] == 77
         for target in (
-            "/stores/latest/" + "x" * 300_000,
+            f"/stores/latest/{longer}",
             "/stores/latest/" + "x" * 20_000_000,
             "/stores/latest?start=" + "x" * 250_000,  # Only its form between instances is too long.
         ):
             response = instance.get(target)
             assert (response.status, "too long" in response.json["error"]) == (400, True)
+        page = instance.answer("/stores/latest?start=xxx&limit=1")  # What the refusal advises.
+        assert page.json["items"] == [{"key": longer, "value": 78}]
 
 
 def test_only_short_reads_are_served(served):
