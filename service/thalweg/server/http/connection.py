@@ -27,12 +27,12 @@ class Connections(web.Server):
 
 class _Connection(web.RequestHandler):
     def __init__(self, server: web.Server) -> None:
+        unheard = logging.Logger("unheard", logging.CRITICAL + 1)  # It would quote requests: keys, and even tokens.
         super().__init__(
             server,
             loop=asyncio.get_running_loop(),
-            access_log=None,
-            # It would quote malformed requests, tokens and all.
-            logger=logging.Logger("unheard", logging.CRITICAL + 1),
+            access_log=unheard,
+            logger=unheard,
             max_line_size=LONGEST_URL,
             max_field_size=_LONGEST_HEADER,
             keepalive_timeout=75.0,
