@@ -3,7 +3,14 @@
 import pytest
 
 from tests.support.broker_world import values
-from thalweg.broker.errors import AbortError, FencedError, RejectedError, UnavailableError, WriterLostError
+from thalweg.broker.errors import (
+    AbortError,
+    FencedError,
+    RecordRefusedError,
+    RejectedError,
+    UnavailableError,
+    WriterLostError,
+)
 from thalweg.broker.interface import GroupOffset, Partition
 
 
@@ -68,6 +75,36 @@ def test_a_transaction_times_out(world):
     assert world.visible(partition) == []
     with pytest.raises(FencedError):
         writer.commit()
+
+
+def test_steps_in_the_background_end_at_the_first_that_raises(world):
+    partition, writer = world.partition(), world.writer("a")
+    writer.begin()
+    writer.send(partition.topic, world.records(b"kept"), 0)
+    world.until(writer.in_background([writer.flush, writer.commit]).has_ended)
+    writer.begin()
+    world.send(writer, partition, b"dropped")
+    world.writer("a")
+    reached = []
+    steps = writer.in_background([writer.commit, lambda: reached.append("the step after")])
+    for _ in range(2):
+        with pytest.raises(FencedError):
+            steps.wait()
+    assert (steps.has_ended(), reached, world.visible(partition)) == (True, [], [b"kept"])
+
+
+def test_one_refused_record_among_many_fails_the_transaction_and_names_its_topic(world):
+    strict, other, writer = world.topic(2, max_message_bytes="2000"), world.partition(), world.writer("a")
+    writer.begin()
+    writer.send(strict, world.records(b"first"), 1)
+    writer.flush()
+    with pytest.raises(RecordRefusedError) as refusal:
+        writer.send(strict, world.records(b"x" * 3000), 0)
+        writer.send(other.topic, world.records(b"last"), 0)
+        writer.commit()
+    assert (refusal.value.topic, refusal.value.fault) == (strict, "size")
+    writer.abort()
+    assert world.visible(Partition(strict, 1)) == world.visible(other) == []
 
 
 def test_closing_leaves_a_transaction_open(world):

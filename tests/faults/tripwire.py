@@ -63,16 +63,19 @@ def _wire_committer(committer):
     committer.commit, committer.send = wired_commit, wired_send
 
 
-def _wired_checkpoint(self, *args, commit=Checkpointer.commit, **options):
-    try:
-        committed = commit(self, *args, **options)
+def _wired_settle(self, *, wait, settle=Checkpointer.settle):
+    if settled := settle(self, wait=wait):
         _pass("end")
-        return committed
-    finally:
         _committing.clear()
+    return settled
 
 
-Checkpointer.commit = _wired_checkpoint
+def _wired_abort(self, abort=Checkpointer.abort):
+    _committing.clear()
+    abort(self)
+
+
+Checkpointer.settle, Checkpointer.abort = _wired_settle, _wired_abort
 for committer in COMMITTERS.values():
     _wire_committer(committer)
 _wire_after(KafkaWriter, "flush", "changelogs")

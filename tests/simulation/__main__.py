@@ -31,6 +31,7 @@ def run(asked, seeds):
             totals[kind] += times
         for (_, phase, *_), times in world.struck.items():
             totals[f"faults in {phase or 'other work'}"] += times
+        totals["faults with work ahead of a commit"] += world.struck_in_flight.total()
         if verdict.wrong:
             totals["failed"] += 1
             print(f"seed {seed}, {world.layout.plan.app}: {verdict.wrong}", flush=True)

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import pytest
 
+from tests.simulation import changes_of_owner, commits_in_flight
 from tests.simulation.calls import Calls
-from tests.simulation.changes_of_owner import STORIES
 from tests.simulation.world import SESSION, World
 from thalweg.broker.interface import Records
 from thalweg.broker.memory.broker import MemoryConnection
@@ -153,7 +153,8 @@ def holds(story):
         (a_crash_comes_before_the_commit, the_disk_goes_first),
         (a_stranger_leaves_a_transaction_open_in_a_changelog, restores_stop_at_the_stable_offset),
         (a_crash_comes_while_calls_wait, a_waiting_batch_holds_nothing_back),
-        *STORIES,
+        *changes_of_owner.STORIES,
+        *commits_in_flight.STORIES,
     ],
     ids=lambda function: function.__name__,
 )

@@ -18,6 +18,7 @@ def run(seeds, guarantee):
         assert not verdict.wrong, f"seed {seed}"
         verdicts.append(verdict)
         faults += world.faults
+        faults.update({("in flight", *fault): times for fault, times in world.struck_in_flight.items()})
     return sum(each.lost for each in verdicts), sum(each.repeated for each in verdicts), faults
 
 
@@ -59,6 +60,9 @@ def test_exactly_once_loses_and_repeats_nothing_with_a_crash_at_every_step_of_a_
         for moment in ("before", "after"):
             assert faults["crash", f"writer.{call}", moment] and faults["zombie", f"writer.{call}", moment]
     assert faults["no reply", "writer.commit", "before"] and faults["no reply", "writer.commit", "after"]
+    for kind in ("crash", "zombie", "no reply", "late reply"):
+        for call in ("writer.send_offsets", "writer.commit"):
+            assert faults["in flight", kind, call, "before"] + faults["in flight", kind, call, "after"], (kind, call)
 
 
 @pytest.mark.slow

@@ -4,7 +4,6 @@ import random
 from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from itertools import pairwise
 
 from tests.simulation.apps import SCENARIOS, Books, Ledgers
@@ -63,8 +62,30 @@ class Host:
         post = self._as("notice", board.post)
         board.post = lambda notice: world.loses_notice() or post(notice)
         self.worker.standbys.advance = self._as("following", self.worker.standbys.advance)
-        self.worker._committer.commit = partial(world.note_commit, self.worker._committer.commit)
+        self._watch_commits(self.worker._committer)
+        self.connection.delay_background(lambda: world.commit_polls())
         self.connection.set_hook(lambda call, moment: world.hook(self, call, moment))
+        if world.sends_early():
+            assert self.worker._services.outbox._send_at and self.worker._committer._most_held
+            self.worker._services.outbox._send_at, self.worker._committer._most_held = 1, 2000
+
+    @property
+    def has_commit_in_flight(self):
+        return bool(self.worker and self.worker._checkpointer._in_flight)
+
+    @property
+    def is_ahead_of_its_commit(self):
+        return self.has_commit_in_flight and any(task.touched for task in self.worker.slots.tasks())
+
+    def _watch_commits(self, committer):
+        """Tells the world of each commit that lands, even if the worker never learns of it."""
+        commit, note_landed = committer.commit, committer._note_landed
+
+        def watched(checkpoint, member):
+            committer._note_landed = lambda slots: (self.world.note_commit(checkpoint, slots), note_landed(slots))
+            commit(checkpoint, member)
+
+        committer.commit = watched
 
     def phase(self, call):
         """The part of the protocol of ownership that a call belongs to, if any."""
@@ -105,7 +126,7 @@ class Host:
             audit_sleepers(self.worker)
         if self.worker and self.worker.stopping:
             self.stop()
-        return worked
+        return worked or self.has_commit_in_flight
 
     def stop(self):
         self.do(lambda: self.worker.close(commit=True))
@@ -137,6 +158,10 @@ class World:
         self.faults = Counter()
         self.struck = Counter()
         """The faults by the phase of ownership in which they came."""
+        self.struck_in_flight = Counter()
+        """The faults that came when a worker had done more work since it cut a commit that was still in flight."""
+        self.commit_polls = int
+        self.sends_early = bool
         self.metrics = []
         self._commits = []
         self.loses_notice = lambda: False
@@ -161,13 +186,11 @@ class World:
 
         self.hook = hook
 
-    def note_commit(self, commit, checkpoint, member):
-        """Makes a commit, and notes from where to where it took each slot's progress partition."""
-        committed = commit(checkpoint, member)
+    def note_commit(self, checkpoint, committed):
+        """Notes from where to where a commit took each slot's progress partition."""
         for slot in checkpoint.slots:
             log = Partition(self.layout.names.progress, slot.number)
             self._commits.append((slot.number, committed[slot.number].log_ends[log], slot.last.log_ends[log]))
-        return committed
 
     def moves(self):
         return sum((Counter({"hand-overs": m.hand_overs, "takeovers": m.takeovers}) for m in self.metrics), Counter())
@@ -187,6 +210,8 @@ class World:
         rng, churns = self.rng, self.scenario.churns
         lost_notices = rng.choice([0, 0, 0.2])
         self.loses_notice = lambda: rng.random() < lost_notices
+        delays = rng.choice([[0], [0, 0, 1], [0, 1, 2], [0, 1, 5]])
+        self.commit_polls, self.sends_early = lambda: rng.choice(delays), lambda: rng.random() < 0.3
         for host in self.hosts:
             host.zone = rng.choice([None, "east", "west"])
         # Until it restarts, such a worker leaves the slots to Kafka's assignment, as release 0.1.0 does.
@@ -322,6 +347,8 @@ class World:
         weight = 0.1 if call == "writer.send" else 1 if call in COMMIT_STEPS else 0.1
         if phase := host.phase(call):
             weight = {"claim": 3, "hand-over": 3, "looking": 1}.get(phase, 0.15)
+        if is_ahead := host.is_ahead_of_its_commit:
+            weight *= 3
         if self._steps_left <= 0 or rng.random() >= self._fault_rate * weight:
             return
         kind = rng.choice(["crash", "zombie", "zombie", "no reply", "late reply"])
@@ -329,6 +356,7 @@ class World:
             return
         self.faults[kind, call, moment] += 1
         self.struck[kind, phase, call, moment] += 1
+        self.struck_in_flight[kind, call, moment] += is_ahead
         if kind == "crash":
             host.connection.kill()
         elif kind == "no reply":

@@ -55,6 +55,32 @@ def test_a_store_is_a_dict_through_commits_evictions_and_aborts(seed):
             assert list(store.items(key, end, page=2)) == inside
 
 
+@pytest.mark.parametrize("seed", range(20))
+def test_changes_that_are_taken_but_not_written_are_read_as_if_they_were(seed):
+    rng, disk = random.Random(seed), MemoryDisk()
+    (stores, store), (twins, twin) = opened(disk, section=255), opened(MemoryDisk(), section=255)
+    in_flight = {}
+    for step in range(300):
+        key, some, action = rng.choice(KEYS), rng.choices(KEYS, k=3), rng.random()
+        for each in (store, twin):
+            if action < 0.3:
+                each.put(key, step)
+            elif action < 0.55:
+                each.delete(key)
+            elif action < 0.75:
+                each.evict()
+        if action > 0.9:
+            stores.write(in_flight, {"store": ChangelogPosition("id", 0, 0)})
+            on_disk, in_flight = disk.scan(b"", b"\xff", 100), stores.take_changes()
+            assert in_flight.get("store", {}) == commit(twins)
+            assert disk.scan(b"", b"\xff", 100) == on_disk
+        elif action > 0.85:
+            assert (store.get(key), store.get_many(some)) == (twin.get(key), twin.get_many(some))
+        end, limit, options = rng.choice([*KEYS, None]), rng.randint(1, 4), {"reverse": rng.random() < 0.5}
+        options["room"] = rng.choice([1, 25, 1000])
+        assert store.page(key, end, limit, **options) == twin.page(key, end, limit, **options)
+
+
 def test_a_key_costs_one_record_a_commit_and_none_if_it_came_and_went():
     stores, store = opened(MemoryDisk())
     store.put(b"often", 1)

@@ -1,6 +1,6 @@
 """Everything that thalweg asks of Kafka. Time-outs are in seconds, and all errors come from `thalweg.broker.errors`."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Final, NamedTuple, Protocol
@@ -184,6 +184,16 @@ class Member(Protocol):
         """
 
 
+class Background(Protocol):
+    """Steps that are taken in order while the caller does other work, until one of them raises."""
+
+    def has_ended(self) -> bool:
+        """Returns at once whether `wait` would."""
+
+    def wait(self) -> None:
+        """Blocks until the steps have ended. If one of them raised, every call raises that."""
+
+
 class Writer(Protocol):
     """An idempotent producer. One with a transactional id may send only between `begin` and `commit` or `abort`."""
 
@@ -201,6 +211,7 @@ class Writer(Protocol):
         """Waits until all that was sent is stored, and gives the last tracked offset of each partition.
 
         If a record was not stored it raises `AbortError`, `WriterLostError` or `RejectedError`, and never hangs.
+        In a transaction, it may be left to `send_offsets` or `commit` to raise that.
         """
 
     def send_offsets(
@@ -213,6 +224,9 @@ class Writer(Protocol):
 
     def commit(self) -> None:
         """Commits the transaction. After `UnavailableError` the outcome is unknown: call it again, and do not abort."""
+
+    def in_background(self, steps: Sequence[Callable[[], object]]) -> Background:
+        """Lends a transactional writer to these steps. Until they have ended, the caller may only `close` it."""
 
     def abort(self) -> None:
         """Drops the records that are still queued, and aborts the transaction if one is open."""

@@ -64,15 +64,18 @@ class Cache:
     kept: Collection[KeptCache] = ()
     """A live view of what waits for slots that are recovering. It is the first to go."""
 
-    def is_full(self, most_dirty: float = math.inf) -> bool:
-        """Only a commit makes room, since changed entries cannot go to disk before it."""
+    def is_full(self, most_dirty: float = math.inf, frozen: int = 0) -> bool:
+        """Only a commit makes room, since changed entries cannot go to disk before it.
+
+        `frozen` is the size of the changes that a commit in flight holds.
+        """
         dirty = sum(store.dirty_bytes for store in self.stores())
         if dirty > min(self.limit // 3, most_dirty):
             return True
-        return dirty + self._clean_bytes() > self.limit
+        return dirty + frozen + self._clean_bytes() > self.limit
 
     def trim(self) -> None:
-        """Evicts enough to leave room for the next commit's changes. Every change taken must be on disk."""
+        """Evicts enough to leave room for the next commit's changes."""
         stores = list(self.stores())
         for store in (takers := [store for store in stores if store.uses_spare]):
             store.share_spare(self.limit // 4 // len(takers))

@@ -51,6 +51,9 @@ class WorkerMetrics:
     commit_wait: Histogram = field(default_factory=Histogram)
     commit_time: Histogram = field(default_factory=Histogram)
     handled: list[tuple[list[int], int, float]] = field(default_factory=list)
+    cut_counts: Counter[tuple[Step, RowOutcome, str]] = field(default_factory=Counter)
+    cut_handled: list[tuple[list[int], int, float]] = field(default_factory=list)
+    """These two are what `uncommitted` and `handled` held when the commit in flight was cut."""
     commits: int = 0
     aborts: int = 0
     rebalances: int = 0
@@ -122,16 +125,23 @@ class WorkerMetrics:
         """Keeps a wait for the producer out of the time of the step that wrote."""
         self.nested_seconds += seconds
 
+    def note_cut(self) -> None:
+        self.cut_counts, self.cut_handled, self.uncommitted, self.handled = (
+            self.uncommitted,
+            self.handled,
+            Counter(),
+            [],
+        )
+
     def note_commit(self, now: int, began: float, ended: float) -> None:
         self.commits += 1
         self.commit_time.observe(ended - began, 1)
-        self.counts.update(self.uncommitted)
-        for ingest_times, records, at in self.handled:
+        self.counts.update(self.cut_counts)
+        for ingest_times, records, at in self.cut_handled:
             self.commit_wait.observe(ended - at, records)
             for time in ingest_times:
                 self.end_to_end.observe((now - time) / 1000, records / len(ingest_times))
-        self.uncommitted.clear()
-        self.handled.clear()
+        self.cut_counts, self.cut_handled = Counter(), []
 
     def note_abort(self) -> None:
         self.aborts += 1

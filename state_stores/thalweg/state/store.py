@@ -13,6 +13,7 @@ from typing import Any, Final, Generic, Protocol, TypeVar
 from sortedcontainers import SortedList
 
 from thalweg.state.disk import Changes, Disk, StateError, after_prefix
+from thalweg.state.frozen import FrozenLayer
 from thalweg.state.sizes import ENTRY_OVERHEAD, OBJECT_GROWTH, CachedSizes, DirtySizes
 
 V = TypeVar("V")
@@ -100,7 +101,9 @@ class KeyValueStore(Generic[V]):
         self, disk: Disk, prefix: bytes, encode: Callable[[V], bytes], decode: Callable[[bytes], V], name: str = ""
     ) -> None:
         self._name = name
-        self._disk = disk
+        self._committed = disk
+        self._disk: Disk | FrozenLayer = disk
+        """What lies under the cache."""
         self._prefix = prefix
         self._encode = encode
         self._decode = decode
@@ -281,7 +284,7 @@ class KeyValueStore(Generic[V]):
     def take_changes(self, tag: bytes) -> Changes:
         """Encodes what has changed, with `tag` before each key, and counts it as clean.
 
-        The caller writes it to disk, or discards this store.
+        Before any other use of the store, the caller writes it to disk or has the store `freeze` it.
         """
         written = {key: value for key, value in self._dirty.items() if value is not None}
         encoded = self._encoded(written.values())
@@ -297,8 +300,15 @@ class KeyValueStore(Generic[V]):
         self._dirty_sizes = DirtySizes(self.weigh, self.lookups)
         return changes
 
+    def freeze(self, tag: bytes, changes: Changes) -> None:
+        """Has reads see changes that were taken, until `thaw` says that the disk has them."""
+        self._disk = FrozenLayer(self._disk, self._prefix.removesuffix(tag), changes)
+
+    def thaw(self) -> None:
+        self._disk = self._committed
+
     def evict(self) -> None:
-        """Forgets the clean entries that were not used since the last call. All changes taken must be on disk."""
+        """Forgets the clean entries that were not used since the last call."""
         if self._old:
             self._all_cached_from = max(self._all_cached_from, max(self._old) + b"\0")
             self._sizes.forget(self._old)

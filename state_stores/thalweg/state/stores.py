@@ -97,11 +97,15 @@ class Stores:
         return position
 
     def take_changes(self, names: Container[str] | None = None) -> dict[str, Changes]:
-        """Returns the changelog records of the changed stores, or of those in `names`, and counts them as written."""
+        """Returns the changelog records of the changed stores, or of those in `names`.
+
+        Reads go on seeing them, although the disk does not have them until `write`.
+        """
         changes: dict[str, Changes] = {}
         for (name, section), store in self._sections.items():
             wanted = names is None or name in names
-            if wanted and store.dirty_bytes and (changed := store.take_changes(changelog_key(section, b""))):
+            if wanted and store.dirty_bytes and (changed := store.take_changes(tag := changelog_key(section, b""))):
+                store.freeze(tag, changed)
                 changes[name] = changes[name] | changed if name in changes else changed
         if changes:
             self._unwritten.append(changes)
@@ -148,7 +152,10 @@ class Stores:
         entries = [_on_disk(name, records) for name, records in changes.items()]
         note = _POSITIONS_KEY, FORMAT + msgspec.msgpack.encode(self.positions)
         self._disk.write(chain(*entries, [note]), bulk=bulk)
-        self._unwritten = []
+        if self._unwritten:
+            self._unwritten = []
+            for store in self:
+                store.thaw()
         self._kept.note_write(changes, self.positions)
 
     def dirty_bytes(self) -> int:

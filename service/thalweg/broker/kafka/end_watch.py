@@ -22,6 +22,8 @@ class EndWatch:
         self._health = health
         self._debug = debug
         self._unanswered = self._succeeded = False
+        self.saw_failure = False
+        """Whether the log has said that the open transaction failed."""
 
     def settings(self) -> dict[str, object]:
         """Returns the producer's settings that make it report here."""
@@ -32,6 +34,7 @@ class EndWatch:
             # The names of the client's own errors begin with an underscore. Any other is the broker's answer.
             self._unanswered |= outcome[1].startswith("_")
             self._succeeded |= outcome[1] == "NO_ERROR"
+        self.saw_failure |= facility == "TXNERR"
         if level > logging.DEBUG or self._debug:
             self._health.log(level, template, facility, client, text)
 
@@ -42,5 +45,5 @@ class EndWatch:
         never the guarantee.
         """
         clean = not self._unanswered and (self._succeeded or not sent)
-        self._unanswered = self._succeeded = False
+        self._unanswered = self._succeeded = self.saw_failure = False
         return clean

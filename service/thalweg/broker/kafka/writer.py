@@ -1,8 +1,9 @@
 """A producer, with its errors sorted by the recovery that they need."""
 
+import re
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import repeat
 from operator import length_hint
@@ -21,6 +22,7 @@ from thalweg.broker.errors import (
     missing_topic,
 )
 from thalweg.broker.interface import Generation, GroupOffset, Member, Partition, Records
+from thalweg.broker.kafka.background import BackgroundThread
 from thalweg.broker.kafka.codes import ACL_NEEDED, FENCED, MISSING, RECORD_FAULTS
 from thalweg.broker.kafka.context import ClientContext, log
 from thalweg.broker.kafka.deadline import CLOSE_SECONDS, returns_within
@@ -39,10 +41,15 @@ _FLUSH_SLICE: Final = 0.1
 _ANY_PARTITION: Final = -1
 _FOLLOW_ON: Final = (KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT, KafkaError._STATE)
 """What records get when their transaction has failed for another reason."""
+_REFUSED_BY: Final = re.compile(r"ProduceRequest for (\S+) \[")
 
 
 class KafkaWriter:
-    """A `Writer` made of a librdkafka producer. Once a record has failed, every flush fails until `abort`."""
+    """A `Writer` made of a librdkafka producer. Once a record has failed, every flush fails until `abort`.
+
+    A transaction cannot commit once it has lost a record, and librdkafka says why. So few of its records ask for a
+    delivery report, each of which would need the GIL and would make a flush in the background crawl.
+    """
 
     def __init__(
         self,
@@ -66,6 +73,8 @@ class KafkaWriter:
         # confluent-kafka cannot report failures alone while also giving some offsets, and so no Python runs for them.
         self._outcomes: dict[KafkaError | None, Message] = {}
         self._tracked: list[tuple[KafkaError | None, Message]] = []
+        self._reporting: set[str] = set()
+        """The topics for which a record of this transaction has asked for a report."""
 
         queue_bytes = min(max(buffer_bytes // 2, _SMALLEST_QUEUE), 2**30)
         timeout_ms = max(round(timeout * 1000), 1000)
@@ -75,8 +84,8 @@ class KafkaWriter:
             # The topic's own limit on a record decides.
             "message.max.bytes": min(queue_bytes, 10**9),
             "batch.size": USUAL_BATCH,
-            # Nobody sees a transaction's records before its commit, which sends them at once.
-            "linger.ms": 5 if transactional_id is None else 100,
+            # Nobody sees a transaction's records before its commit, but that has to wait for those that still linger.
+            "linger.ms": 5 if transactional_id is None else 25,
             "socket.timeout.ms": timeout_ms - 100,
         }
         fixed = {
@@ -84,13 +93,14 @@ class KafkaWriter:
             "acks": "all",
             "partitioner": "murmur2_random",
             "message.timeout.ms": timeout_ms,
-            "on_delivery": self._outcomes.__setitem__,
             "delivery.report.only.error": not tracks,
         }
         asked = context.overrides.get("batch.size", str(USUAL_BATCH))
         if batch_bytes is not None and batch_bytes < (int(asked) if asked.isdecimal() else 2**31):
             fixed["batch.size"] = batch_bytes
-        if transactional_id is not None:
+        if transactional_id is None:
+            fixed["on_delivery"] = self._outcomes.__setitem__
+        else:
             fixed |= {"transactional.id": transactional_id, "transaction.timeout.ms": timeout_ms}
             # Going back to the first addresses after an outage strands `send_offsets`. A new writer does it safely.
             defaults["metadata.recovery.strategy"] = "none"
@@ -121,6 +131,7 @@ class KafkaWriter:
             with self._translating("begin a transaction"):
                 self._producer.begin_transaction()
             self._begun, self._used = True, False
+            self._reporting.clear()
 
     def _renew(self) -> None:
         """Takes a new epoch, so that the broker refuses a late copy of the request that ended the last transaction."""
@@ -147,6 +158,10 @@ class KafkaWriter:
         if track:
             tracked = self._tracked
             callbacks[-1] = lambda error, message: tracked.append((error, message))
+        elif self._id is not None and topic not in self._reporting:
+            # Only a report tells that a topic has gone.
+            self._reporting.add(topic)
+            callbacks[-1] = self._outcomes.__setitem__
         columns: list[list[Any]] = [records.values, records.keys, callbacks, storable_timestamps(records.timestamps)]
         if records.headers and has_lists(records.headers):
             columns.append([list(pairs_of(headers)) for headers in records.headers])
@@ -261,6 +276,9 @@ class KafkaWriter:
         self._begun = False
         self._tracked.clear()
 
+    def in_background(self, steps: Sequence[Callable[[], object]]) -> BackgroundThread:
+        return BackgroundThread(steps)
+
     def abort(self) -> None:
         with self._translating("abort a transaction"):
             if self._begun:
@@ -312,6 +330,8 @@ class KafkaWriter:
     def _transaction_error(self, error: KafkaError, doing: str) -> BrokerError:
         """Sorts an error by its flags and not by its code, except where repeating the call can never help."""
         text = f"could not {doing}: {self._context.health.describe(error)}"
+        if error.code() in RECORD_FAULTS and (topic := _REFUSED_BY.search(error.str())):
+            return RecordRefusedError(topic[1], RECORD_FAULTS[error.code()])
         if error.code() in ACL_NEEDED or error.code() in RECORD_FAULTS:
             return self._context.translate(error, doing)
         if error.txn_requires_abort():
@@ -333,10 +353,8 @@ class KafkaWriter:
         return self._delivery_error(error, topic)
 
     def _delivery_error(self, error: KafkaError, topic: str) -> BrokerError:
-        if error.code() in _FOLLOW_ON and (cause := self._why_transaction_failed()) is not None:
-            # The cause may lie with another topic, so this one is not blamed.
-            topics = ", ".join(map(repr, sorted({topic, *self._partition_counts})))
-            return self._transaction_error(cause, f"write a transaction to {topics}")
+        if error.code() in _FOLLOW_ON and (failure := self._transaction_failure(topic)):
+            return failure
         code = error.code()
         if code in FENCED and self._id is not None:
             return self._lost(error, f"write to topic {topic!r}")
@@ -350,6 +368,13 @@ class KafkaWriter:
             self._context.health.suspect.set()
         text = f"a record for topic {topic!r} was not stored: {self._context.health.describe(error)}"
         return self._context.refusal() or AbortError(text)
+
+    def _transaction_failure(self, *suspects: str) -> BrokerError | None:
+        """The cause may lie with any topic, so none is blamed alone."""
+        if (cause := self._why_transaction_failed()) is None:
+            return None
+        topics = ", ".join(map(repr, sorted({*suspects, *self._reporting, *self._partition_counts})))
+        return self._transaction_error(cause, f"write a transaction to {topics}")
 
     def _why_transaction_failed(self) -> KafkaError | None:
         """librdkafka tells only through a transactional call. A second `begin` is the one that can change nothing."""
@@ -368,6 +393,8 @@ class KafkaWriter:
                 self._hear_cause()
             reports = [*self._outcomes.items(), *self._tracked]
             failures = [self._delivery_error(error, m.topic() or "") for error, m in reports if error is not None]
+            if self._ends.saw_failure and (failure := self._transaction_failure()):
+                failures.append(failure)
             # One refusal fails the records behind it too. It is the cause, so it is the one to tell.
             self._failure = max(failures, key=_likelihood_of_being_the_cause, default=None)
         return self._failure

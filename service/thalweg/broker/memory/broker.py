@@ -1,7 +1,7 @@
 """The broker interface over a cluster in memory, and the controls that tests have over it."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from thalweg.broker.errors import RejectedError, TopicRefusedError, UnavailableError
 from thalweg.broker.interface import (
@@ -188,6 +188,10 @@ class MemoryConnection(_View):
     def hold_sends(self, hold: bool = True) -> None:
         """Keeps what is sent in the writer's queue until a flush, so that a crash loses it."""
         self._process.holds_sends = hold
+
+    def delay_background(self, polls: Callable[[], int]) -> None:
+        """Keeps commits in flight: each step of one, and the news of its end, waits until asked for so many times."""
+        self._process.background_delay = polls
 
     def kill(self) -> None:
         """Stops the heartbeats and closes nothing. After this `close` does nothing, and other calls raise `Killed`."""

@@ -27,6 +27,7 @@ class ClientProcess:
         self.silent_since: float | None = None
         """When its heartbeats stopped."""
         self.holds_sends = False
+        self.background_delay: Callable[[], int] = int
 
     def require_network(self) -> None:
         if self.cut_off_at is not None:

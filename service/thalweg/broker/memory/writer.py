@@ -1,6 +1,6 @@
 """An idempotent, and perhaps transactional, writer to the logs in memory."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from itertools import repeat
 from typing import NamedTuple
@@ -15,11 +15,13 @@ from thalweg.broker.errors import (
 )
 from thalweg.broker.interface import Generation, GroupOffset, Member, Partition, Records
 from thalweg.broker.limits import TopicLimits, check_metadata, sizes_over, storable_timestamps
+from thalweg.broker.memory.background import PolledBackground
 from thalweg.broker.memory.cluster import MemoryCluster
 from thalweg.broker.memory.log import LogEntry, Transaction, Written
 from thalweg.broker.memory.member import MemoryMember
 from thalweg.broker.memory.process import ClientProcess, call
 from thalweg.broker.partitioner import partition_for
+from thalweg.core.errors import ThalwegError
 
 
 class _Send(NamedTuple):
@@ -46,6 +48,7 @@ class MemoryWriter:
         self._begun = False
         self._outcome_unknown = False
         self._keyless = 0
+        self._background: PolledBackground | None = None
 
     @call("writer.begin")
     def begin(self) -> None:
@@ -119,8 +122,14 @@ class MemoryWriter:
             raise
         self._end(commit=True)
 
+    def in_background(self, steps: Sequence[Callable[[], object]]) -> PolledBackground:
+        self._require_not_lent()
+        self._background = PolledBackground(steps, lambda: self._process.background_delay())
+        return self._background
+
     @call("writer.abort")
     def abort(self) -> None:
+        self._require_not_lent()
         if self._outcome_unknown:
             raise WriterLostError("a transaction whose commit is under way cannot be aborted")
         self._queue.clear()
@@ -139,7 +148,13 @@ class MemoryWriter:
         self._begun = False
         self._tracked = {}
 
+    def _require_not_lent(self) -> None:
+        """A real writer would not notice, and which transaction the call ended up in would be a matter of luck."""
+        if self._background is not None and self._background.is_between_steps:
+            raise ThalwegError("a writer was used while it was lent to other steps. This is a bug in thalweg")
+
     def _require_begun(self) -> None:
+        self._require_not_lent()
         if self._id is not None and not self._begun:
             raise WriterLostError("no transaction has been begun")
 

@@ -2,10 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Final
 
 from thalweg.broker.interface import Generation, GroupOffset, Partition
+from thalweg.core.sizes import size_of
 from thalweg.runtime.slot.outbox import Outgoing
 from thalweg.runtime.slot.slot import SlotCheckpoint
+
+_CHANGE_OVERHEAD: Final = 120
+"""Bytes for a dict slot and the headers of an encoded key and value."""
 
 
 @dataclass(frozen=True)
@@ -19,3 +24,13 @@ class Checkpoint:
     """The offset of every input of those slots, or else of some slot. A commit with none would fence no zombie."""
     generation: Generation
     """The generation of the group under which the worker may write all this."""
+
+    def state_bytes(self) -> int:
+        """Returns the memory that its changes of state take."""
+        stores = [changes for slot in self.slots for changes in slot.changes.values()]
+        return sum(size_of([*each], [*each.values()], None) + _CHANGE_OVERHEAD * len(each) for each in stores)
+
+    def partitions_written(self) -> int:
+        """Returns about how many commit markers it costs the brokers."""
+        outputs = {(each.topic, each.partition) for each in self.outputs}
+        return len(outputs) + sum(len(slot.changes) + 1 for slot in self.slots)

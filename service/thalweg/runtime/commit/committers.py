@@ -2,10 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import ClassVar, Final
+from typing import ClassVar, Final, NamedTuple
 
 import msgspec
 
@@ -18,9 +18,10 @@ from thalweg.broker.errors import (
     UnavailableError,
     WriterLostError,
 )
-from thalweg.broker.interface import Broker, Member, Partition, Records, Writer
+from thalweg.broker.interface import Background, Broker, Member, Partition, Records, Writer
 from thalweg.core.clock import Clock
 from thalweg.core.errors import ThalwegError
+from thalweg.core.sizes import size_of
 from thalweg.runtime.commit.checkpoint import Checkpoint
 from thalweg.runtime.deployment.topics import LARGEST_INTERNAL_RECORD, TopicNames, transactional_id
 from thalweg.runtime.formats.progress import Progress
@@ -35,6 +36,14 @@ from thalweg.state.disk import Changes
 _TRIES: Final = 3
 _QUEUEING: Final = 5e-6
 """Seconds that it takes to queue a record when the queue has room. Only that counts as the writing step's time."""
+_RECORD_OVERHEAD: Final = 100
+
+
+class CommitOutcome(NamedTuple):
+    """Where each slot of a checkpoint stands now that Kafka has it, and since when."""
+
+    slots: dict[int, Committed]
+    ended_at: float
 
 
 class Committer(ABC):
@@ -68,6 +77,11 @@ class Committer(ABC):
         self._writer: Writer | None = None
         self._timeout = settings.transaction_timeout
         self._begun_at: float | None = None
+        self._outcome: CommitOutcome | None = None
+        self._flight: Background | None = None
+        """The steps of a commit that the writer is lent to. After a failure it stays, and blocks all that follows."""
+        self._held: list[Outgoing] = []
+        self._held_bytes, self._most_held = 0, buffer_bytes
 
     def connect(self) -> Writer:
         """Opens the producer, which ends a transaction that this worker left open. Call it before any restore."""
@@ -79,32 +93,84 @@ class Committer(ABC):
         return self._writer
 
     def send(self, outputs: Sequence[Outgoing], *, track: bool = False) -> None:
-        """Queues records as part of the next commit. Blocks while the producer's queue is full."""
+        """Queues records as part of the next commit. Blocks while the producer's queue is full.
+
+        A producer has one transaction at a time, so while a commit is in flight they are held, up to a limit.
+        """
+        if self._flight is not None:
+            self._held += outputs
+            self._held_bytes += sum(_size(each.records) for each in outputs)
+            if self._has_landed(wait=self._held_bytes >= self._most_held):
+                self.send_held()
+            return
         for topic, records, partition in outputs:
             began = self._clock.elapsed()
             with self._explaining(), self._metrics.activity.on_kafka():
                 self._writing().send(topic, records, partition, track=track)
             self._metrics.note_blocked(max(0.0, self._clock.elapsed() - began - _QUEUEING * len(records.keys)))
 
+    def send_held(self) -> None:
+        held, self._held, self._held_bytes = self._held, [], 0
+        self.send(held)
+
     @abstractmethod
-    def commit(self, checkpoint: Checkpoint, member: Member) -> dict[int, Committed]:
-        """Writes the checkpoint, and returns where each of its slots now stands.
+    def commit(self, checkpoint: Checkpoint, member: Member) -> None:
+        """Writes the checkpoint, or starts to. The next may follow only once `outcome` has given this one's.
 
         After any error the commit may have landed or not: call `abort`, and restore every slot from Kafka.
         """
 
-    def abort(self) -> None:
-        self._begun_at = None
+    def outcome(self, *, wait: bool) -> CommitOutcome | None:
+        """Returns what came of the last commit, or `None` while that is in flight. It raises as `commit` does."""
+        if not self._has_landed(wait=wait):
+            return None
+        outcome, self._outcome = self._outcome, None
+        return outcome
+
+    def abort(self) -> CommitOutcome | None:
+        """Drops all that is uncommitted. A commit in flight ends first, and its outcome is returned if it landed."""
+        self._let_flight_end()
+        landed = self._outcome
+        self._flight = self._outcome = self._begun_at = None
+        self._held, self._held_bytes = [], 0
         if self._writer is not None:
             try:
                 self._writer.abort()
             except BrokerError:
                 self.close()
+        return landed
 
     def close(self) -> None:
         writer, self._writer, self._begun_at = self._writer, None, None
         if writer is not None:
             writer.close()
+
+    def _has_landed(self, *, wait: bool) -> bool:
+        if self._flight is not None:
+            if not (wait or self._flight.has_ended()):
+                return False
+            began = self._clock.elapsed()
+            try:
+                with self._explaining(), self._metrics.activity.on_kafka():
+                    self._flight.wait()
+            except UnavailableError:
+                raise WriterLostError("the brokers did not answer a commit") from None
+            self._metrics.note_blocked(self._clock.elapsed() - began)
+            self._flight = self._begun_at = None
+        return True
+
+    def _let_flight_end(self) -> None:
+        try:
+            if self._flight is not None:
+                self._flight.wait()
+        except UnavailableError:
+            # An abort could contradict it. The next writer's start ends the transaction, one way or the other.
+            self.close()
+        except BrokerError:
+            pass
+
+    def _note_landed(self, slots: dict[int, Committed]) -> None:
+        self._outcome = CommitOutcome(slots, self._clock.elapsed())
 
     def _writing(self) -> Writer:
         writer = self.connect()
@@ -144,7 +210,7 @@ class Committer(ABC):
         with self._explaining():
             last_offsets = self._writing().flush()
         self._metrics.note_blocked(self._clock.elapsed() - began)
-        return {partition: offset + 1 for partition, offset in last_offsets.items()}
+        return _ends(last_offsets)
 
     def _send_changes(self, slot: SlotCheckpoint) -> None:
         for store, changes in slot.changes.items():
@@ -159,36 +225,48 @@ class Committer(ABC):
 
 
 class ExactlyOnce(Committer):
-    """Writes a checkpoint as one Kafka transaction."""
+    """Writes a checkpoint as one Kafka transaction, and leaves all waiting for the brokers to the background.
+
+    The steps there need nothing of the worker, so that a slow function of the user's cannot keep a transaction open.
+    """
 
     transactional = True
 
-    def commit(self, checkpoint: Checkpoint, member: Member) -> dict[int, Committed]:
-        writer, progress = self._writing(), {}
-        # 1. Outputs, changed state and progress, in one transaction.
+    def commit(self, checkpoint: Checkpoint, member: Member) -> None:
+        writer, offsets, generation = self._writing(), checkpoint.offsets, checkpoint.generation
+        moves: dict[int, tuple[Committed, Progress]] = {}
+        ends: dict[Partition, int] = {}
         self.send(checkpoint.outputs)
         for slot in checkpoint.slots:
-            progress[slot.number] = msgspec.structs.replace(slot.progress, lands_at=None, changelog_ends=None)
+            progress = msgspec.structs.replace(slot.progress, lands_at=None, changelog_ends=None)
+            moves[slot.number] = slot.last, progress
             self._send_changes(slot)
-            self._send_progress(slot, progress[slot.number])
-        ends = self._flush()
-        # 2. The input offsets, under the checkpoint's generation of the group. This is what fences a zombie.
-        self._insist(lambda: writer.send_offsets(checkpoint.offsets, member, checkpoint.generation))
-        # 3. The commit. The slots write their disks only after it.
-        self._insist(writer.commit)
-        self._begun_at = None
-        return {slot.number: slot.last.moved_to(progress[slot.number], ends) for slot in checkpoint.slots}
+            self._send_progress(slot, progress)
+
+        def end() -> None:
+            self._insist(writer.commit)
+            self._note_landed({number: last.moved_to(progress, ends) for number, (last, progress) in moves.items()})
+
+        self._flight = writer.in_background(
+            [
+                # 1. Outputs, changed state and progress, in one transaction.
+                lambda: ends.update(_ends(writer.flush())),
+                # 2. The input offsets, under the checkpoint's generation of the group. This is what fences a zombie.
+                lambda: self._insist(lambda: writer.send_offsets(offsets, member, generation)),
+                # 3. The commit. The slots write their disks only after it.
+                end,
+            ]
+        )
 
     def _insist(self, call: Callable[[], None]) -> None:
-        """Repeats a call that got no answer. Its outcome is unknown, so an abort could contradict it."""
-        for _ in range(_TRIES):
-            with suppress(UnavailableError), self._explaining():
-                return call()
-            if not self._keep_trying():
-                break
-        # The next writer's start settles the transaction, one way or the other.
-        self.close()
-        raise WriterLostError("the brokers did not answer a commit")
+        """Repeats a call that got no answer, since its outcome is unknown."""
+        for tries_left in reversed(range(_TRIES)):
+            try:
+                call()
+                return
+            except UnavailableError:
+                if not (self._keep_trying() and tries_left):
+                    raise
 
 
 class WithoutTransactions(Committer):
@@ -230,11 +308,11 @@ class WithoutTransactions(Committer):
 class AtLeastOnce(WithoutTransactions):
     """Writes the outputs before the state, so a crash between them repeats the outputs."""
 
-    def commit(self, checkpoint: Checkpoint, member: Member) -> dict[int, Committed]:
+    def commit(self, checkpoint: Checkpoint, member: Member) -> None:
         self.send(checkpoint.outputs)
         committed = self._write_state(checkpoint.slots)  # It flushes the outputs before it moves any progress.
         member.commit(checkpoint.offsets)
-        return committed
+        self._note_landed(committed)
 
 
 class AtMostOnce(WithoutTransactions):
@@ -242,12 +320,12 @@ class AtMostOnce(WithoutTransactions):
 
     holds_output = True
 
-    def commit(self, checkpoint: Checkpoint, member: Member) -> dict[int, Committed]:
+    def commit(self, checkpoint: Checkpoint, member: Member) -> None:
         committed = self._write_state(checkpoint.slots)
         self.send(checkpoint.outputs)
         self._flush()
         member.commit(checkpoint.offsets)
-        return committed
+        self._note_landed(committed)
 
 
 COMMITTERS: Final[Mapping[Guarantee, type[Committer]]] = {
@@ -255,6 +333,14 @@ COMMITTERS: Final[Mapping[Guarantee, type[Committer]]] = {
     "at-least-once": AtLeastOnce,
     "at-most-once": AtMostOnce,
 }
+
+
+def _ends(last_offsets: Mapping[Partition, int]) -> dict[Partition, int]:
+    return {partition: offset + 1 for partition, offset in last_offsets.items()}
+
+
+def _size(records: Records) -> int:
+    return size_of(records.keys, records.values, records.headers) + _RECORD_OVERHEAD * len(records.keys)
 
 
 def _expect(slot: SlotCheckpoint, partition: Partition, written: int, ends: Mapping[Partition, int]) -> None:

@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Mapping, Sized
-from typing import Final
+from typing import Final, NamedTuple
 
+from thalweg.operators.plan import Plan, Step
+from thalweg.runtime.commit.checkpoint import Checkpoint
 from thalweg.runtime.fetch.fetcher import Fetcher
 from thalweg.runtime.memory import Cache
 from thalweg.runtime.slot.services import Services
@@ -13,6 +15,16 @@ _QUIET_INTERVAL: Final = 1.0
 """The interval for commits under a long backlog or that only move progress, and for those that are thorough."""
 _REFRESH_EVERY: Final = 3600.0
 """Kafka expires the offsets of topics that the group does not subscribe to, unless they are sent again."""
+_WAIT_IN_FLIGHT: Final = 0.005
+"""The end of a commit cannot wake the worker, so it looks for that in such steps."""
+_MOST_COMMITS_AN_INTERVAL: Final = 4
+_SHARE_FOR_EARLY_COMMITS: Final = 1 / 5
+_SECONDS_A_MARKER: Final = 1 / 2000
+
+
+class _Weight(NamedTuple):
+    state_bytes: int
+    markers: int
 
 
 class CommitSchedule:
@@ -35,6 +47,10 @@ class CommitSchedule:
         self._size = services.commit_size
         self._cut_bytes = 0
         """The size of the commit that is under way."""
+        self._in_flight: _Weight | None = None
+        self._row_interval = self._interval / min(_commits_for_a_row(services.layout.plan), _MOST_COMMITS_AN_INTERVAL)
+        self._pace = self._interval
+        """The time from the last commit's start to the next one's, for a worker that has caught up."""
         self._refresh_requested = False
         now = self._clock.elapsed()
         self._committed_at = self._looked_at = self._thorough_at = self._refreshed_at = self._caught_up_at = now
@@ -43,33 +59,38 @@ class CommitSchedule:
         """Whether to commit at the end of a poll."""
         now, tasks = self._clock.elapsed(), self._agenda.awake()
         caught_up = self._fetcher.caught_up and not any(task.busy for task in tasks)
+        if caught_up:
+            self._caught_up_at = now
+        if self._in_flight:
+            return False
         if any(task.awaits_commit for task in tasks) and now - self._committed_at >= self._interval:
             return True
         if self._prompt:
             return caught_up
-        if caught_up:
-            self._caught_up_at = now
         if not self._has_work():
             return self._has_long_waited(now)
         if caught_up:
-            return now - self._committed_at >= self._interval
+            return now - self._committed_at >= self._pace
         # The interval grows with a backlog's age, so that a short burst does not cost its records a whole second.
         began = max(self._looked_at, self._caught_up_at)
         return now - began >= max(self._interval, began - self._caught_up_at) or self._has_long_waited(now)
 
     def is_overdue(self) -> bool:
-        """Whether to commit in the middle of a poll, before the next slot does any work."""
+        """Whether to commit in the middle of a poll, before the next slot does any work.
+
+        With a commit in flight, it may be enough to settle that.
+        """
         written = self._outbox.written_bytes
         return (
             written >= min(self._size.limit, self._most_bytes)
             or self._has_long_waited(self._clock.elapsed())
-            or self._cache.is_full(self._size.limit - written)
+            or self._cache.is_full(self._size.limit - written, self._in_flight.state_bytes if self._in_flight else 0)
         )
 
     def allowed_wait(self, longest: float) -> float:
         """How long the worker may wait for input without making a commit late."""
-        until_due = max(0.0, self._committed_at + self._interval - self._clock.elapsed())
-        return min(longest, until_due) if self._has_work() else longest
+        until_due = max(0.0, self._committed_at + self._pace - self._clock.elapsed())
+        return min(longest, _WAIT_IN_FLIGHT if self._in_flight else until_due) if self._has_work() else longest
 
     def request_refresh(self) -> None:
         """Asks for a commit soon, with the progress of every slot whether or not it has changed."""
@@ -93,13 +114,27 @@ class CommitSchedule:
     def note_nothing_to_commit(self, now: float) -> None:
         self._looked_at, self._refresh_requested, self._cut_bytes = now, False, 0
 
-    def note_commit(self, began: float, ended: float) -> None:
+    def note_cut(self, checkpoint: Checkpoint, now: float) -> None:
+        self._in_flight = _Weight(checkpoint.state_bytes(), checkpoint.partitions_written())
+        self._committed_at = self._looked_at = now
+        if self.includes_every_slot(now):
+            self._refreshed_at, self._refresh_requested = now, False
+
+    def note_commit(self, began: float, ended: float, work: float) -> None:
+        """`work` is the seconds of the worker's own that the commit took."""
         # A backlog gets its interval after the commit, or slow commits would follow each other with no work between.
-        self._committed_at, self._looked_at = began, ended
-        if self.includes_every_slot(began):
-            self._refreshed_at, self._refresh_requested = began, False
+        self._looked_at = ended
         self._size.note_commit(self._cut_bytes, began, ended)
-        self._cut_bytes = 0
+        markers = self._in_flight.markers if self._in_flight else 0
+        # A row waits for a commit at each shuffle, so those on its way share one interval, as far as they are cheap.
+        affordable = max(work / _SHARE_FOR_EARLY_COMMITS, markers * _SECONDS_A_MARKER)
+        # What a commit has sent shows only once its markers are written, and would just miss one that came at once.
+        rows_are_back = (ended - began) * 4 / 3
+        self._pace = min(self._interval, max(self._row_interval, affordable, rows_are_back))
+        self._in_flight, self._cut_bytes = None, 0
+
+    def note_abort(self) -> None:
+        self._in_flight = None
 
     def note_failure(self) -> None:
         """Makes the next commits smaller than the one that failed."""
@@ -117,3 +152,11 @@ class CommitSchedule:
 
     def _has_long_waited(self, now: float) -> bool:
         return now - self._looked_at >= max(self._interval, _QUIET_INTERVAL)
+
+
+def _commits_for_a_row(plan: Plan) -> int:
+    """Returns how many commits lie on the longest way from a source to a result: one, and one for each shuffle."""
+    commits: dict[Step, int] = {}
+    for step in plan.steps:
+        commits[step] = max((commits[edge.step] for edge in step.inputs), default=1) + (step in plan.shuffles)
+    return max(commits.values(), default=1)

@@ -37,6 +37,8 @@ class ErrorHandler:
         self._policies |= {table.source.topic: table.source.on_error for table in plan.global_sources}
         self._committed_errors: defaultdict[str, deque[float]] = defaultdict(deque)
         self._uncommitted_errors: defaultdict[str, deque[float]] = defaultdict(deque)
+        self._cut_errors: defaultdict[str, deque[float]] = defaultdict(deque)
+        """Those of the commit in flight."""
         self._global_steps = {table.step for table in plan.global_sources}
 
     def reject(
@@ -70,12 +72,16 @@ class ErrorHandler:
             self._outbox.write_letter(policy.topic, letter)
         self._count(step, "dead-lettered" if isinstance(policy, DeadLetter) else "skipped", batch, row, error)
 
+    def note_cut(self) -> None:
+        self._cut_errors, self._uncommitted_errors = self._uncommitted_errors, defaultdict(deque)
+
     def note_commit(self) -> None:
-        for topic, times in self._uncommitted_errors.items():
+        for topic, times in self._cut_errors.items():
             self._committed_errors[topic].extend(times)
-        self._uncommitted_errors.clear()
+        self._cut_errors.clear()
 
     def note_abort(self) -> None:
+        self._cut_errors.clear()
         self._uncommitted_errors.clear()
 
     def _ticket_at_input(
@@ -95,10 +101,11 @@ class ErrorHandler:
         """Notes an error, unless the last minute has had all that are allowed."""
         now = self._clock.elapsed()
         committed, uncommitted = self._committed_errors[topic], self._uncommitted_errors[topic]
-        for times in (committed, uncommitted):
+        kinds = committed, self._cut_errors[topic], uncommitted
+        for times in kinds:
             while times and times[0] <= now - 60:
                 times.popleft()
-        if len(committed) + len(uncommitted) >= per_minute:
+        if sum(map(len, kinds)) >= per_minute:
             return False
         (committed if step in self._global_steps else uncommitted).append(now)
         return True

@@ -13,9 +13,15 @@ class Lane:
 
     def __init__(self, saved: LaneProgress) -> None:
         self.offset, self.waiting, self.refused = saved.offset, saved.waiting, set(saved.refused)
+        self._has_rows_in_flight = False
 
     def note_queued(self, rows: int) -> None:
+        """Notes the rows of a checkpoint that is being cut."""
         self.waiting += rows
+        self._has_rows_in_flight = rows > 0
+
+    def note_commit(self) -> None:
+        self._has_rows_in_flight = False
 
     def note_refused(self, rows: Iterable[tuple[int, int]]) -> None:
         self.refused.update(rows)
@@ -28,7 +34,8 @@ class Lane:
 
     def note_empty(self) -> None:
         """Corrects the count, which a crash can leave too high under a guarantee without transactions."""
-        self.waiting = 0
+        if not self._has_rows_in_flight:
+            self.waiting = 0
 
     def progress(self) -> LaneProgress:
         return LaneProgress(self.offset, self.waiting, sorted(self.refused))

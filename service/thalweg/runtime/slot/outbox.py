@@ -32,6 +32,7 @@ log = logging.getLogger("thalweg")
 _ROW_OVERHEAD: Final = 100
 _SAFELY_AHEAD: Final = HOUR - 60_000
 _SEND_AT_BYTES: Final = 2**20
+_RESULTS_WORTH_SENDING: Final = 500
 _BYTES_A_PARTITION: Final = 16 * 1024
 
 
@@ -85,7 +86,7 @@ class Outbox:
         self._ready: list[Outgoing] = []
         self._held_bytes = 0
         self.written_bytes = 0
-        """How much has been written since the last commit."""
+        """How much has been written since the last checkpoint was cut."""
 
     def refusals(self, topic: str, batch: Batch) -> dict[int, str]:
         """Returns the reason for each row that an output or an internal topic would refuse."""
@@ -177,15 +178,23 @@ class Outbox:
             packed = list(frames.pack(Batch.joined(batches), {}, [], []))
             self._ready.append(_framed(self._names.delivery(step), slot, packed, now))
         self._deliveries.clear()
-        self.publisher.note_cut()
         if publishing and (published := self.publisher.take(now)):
             self._ready.append(Outgoing(self.publisher.topic, published, 0))
         ready, self._ready, self._held_bytes = self._ready, [], 0
         return ready
 
+    def send_results(self) -> None:
+        """Sends the results early if they are many, so that the commit has fewer to wait for."""
+        if not self.holds and sum(len(each.records.keys) for each in self._ready) >= _RESULTS_WORTH_SENDING:
+            ready, self._ready = self._ready, []
+            self._send(ready)
+
+    def note_cut(self) -> None:
+        self.publisher.note_cut()
+        self.written_bytes = 0
+
     def note_commit(self) -> None:
         self.publisher.note_commit()
-        self.written_bytes = 0
 
     def clear(self) -> None:
         self.publisher.clear()

@@ -158,6 +158,8 @@ class Slot:
     def apply(self, checkpoint: SlotCheckpoint, committed: Committed) -> None:
         """Writes the checkpoint's changes to disk, once Kafka has committed them."""
         self.committed, now, positions = committed, self._services.clock.now(), {}
+        for lane in self.lanes.values():
+            lane.note_commit()
         for store, changelog in self._changelogs.items():
             before = self.stores.positions[store]
             offset = committed.log_ends[changelog] if store in checkpoint.changes else before.offset

@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any, Final
 
@@ -218,6 +218,7 @@ class Worker:
 
     def _poll(self, wait: float) -> bool:
         self.standby_queries.answer(len(self.standby_queries), self._look_up_standby)
+        self._settle(wait=False)
         self._member.poll()
         self.health.watch_brokers(self.broker.unreachable_for())
         if self.leaving:
@@ -265,10 +266,12 @@ class Worker:
                     worked = True
                     if self._schedule.is_overdue():
                         with self.metrics.activity.on_kafka():
-                            self._commit()
+                            self._make_room()
         self._check_halted_inputs()
         if self._schedule.is_due():
-            worked |= self._commit()
+            worked |= self._commit(may_overlap=True)
+        elif self.fetcher.caught_up:
+            self._services.outbox.send_results()
         return worked
 
     def _open_event_loop(self, wait: float) -> bool:
@@ -297,6 +300,7 @@ class Worker:
         self._member.poll()
         if self.slots.running and (queries := len(self.queries)):
             with self.metrics.activity.on_kafka():
+                self._settle(wait=True)
                 self._checkpointer.confirm_ownership(self._member)
             self.queries.answer(queries, partial(self.look_up, from_disk=True))
 
@@ -352,32 +356,42 @@ class Worker:
         With `finishing`, no watermark waits for rows to travel with.
         """
         finishing, publisher = finishing or self._inputs_ended or self.stopping, self._services.outbox.publisher
-        try:
+        with self._recovering():
             self.tasks.finish_batches(patience)
             self._schedule.request_thorough()
             self._commit(finishing=finishing)
             if finishing and publisher.is_behind:
                 self._commit(finishing=True)  # Other apps are told only of what an earlier commit has made true.
-        except _RECOVERABLE as error:
-            self._recover(error)
-            return False
-        except StateError as error:
-            raise ThalwegError(str(error)) from None
-        return not (self.tasks.mid_batch() or (finishing and publisher.is_behind))
+            return not (self.tasks.mid_batch() or (finishing and publisher.is_behind))
+        return False
 
-    def _commit(self, *, finishing: bool = False) -> bool:
-        """Returns whether there was anything to commit."""
+    def _commit(self, *, finishing: bool = False, may_overlap: bool = False) -> bool:
+        """Returns whether there was anything to commit. Unless it `may_overlap` work, it blocks until the end.
+
+        A commit that changes a slot's heirs may not, and one that queries wait for never does.
+        """
+        self._settle(wait=True)
         self._growth.check_before_commit()
         queries, finishing = len(self.queries), finishing or self._inputs_ended or self.stopping
-        if committed := self._checkpointer.commit(self._member, finishing=finishing, even_if_empty=queries > 0):
-            self.health.note_commit()
+        committed = self._checkpointer.start(self._member, finishing=finishing, even_if_empty=queries > 0)
         self.cache.trim()
+        self._settle(wait=not may_overlap or queries > 0 or self.tuning.prompt)
         self.queries.answer(queries, self.look_up)
         if committed:
             self.ownership.note_commit()
         if not self.stopping:
             self._housekeeping.do_what_is_due(self.slots.running.values(), self.clock.elapsed())
         return committed
+
+    def _make_room(self) -> None:
+        if not self._settle(wait=True) or self._schedule.is_overdue():
+            self._commit(may_overlap=True)
+
+    def _settle(self, *, wait: bool) -> bool:
+        """Returns whether there was a commit in flight that has now been applied."""
+        if settled := self._checkpointer.settle(wait=wait):
+            self.health.note_commit()
+        return settled
 
     def look_up(self, store: str, key: bytes, slot: int, *, from_disk: bool = False) -> object:
         """Returns what a store holds for a key. That is committed state only between a commit and the next poll."""
@@ -394,6 +408,15 @@ class Worker:
         return copy.look_up(self.layout.plan.stores[store][0], store, key), staleness
 
     # Failures
+
+    @contextmanager
+    def _recovering(self) -> Iterator[None]:
+        try:
+            yield
+        except _RECOVERABLE as error:
+            self._recover(error)
+        except StateError as error:
+            raise ThalwegError(str(error)) from None
 
     def _recover(self, error: Exception) -> None:
         self.health.note_abort(error)
@@ -432,6 +455,10 @@ class Worker:
         # A transaction cannot be committed for some slots only, so it ends here for all.
         if self.ownership.unlisted(partitions) & self.slots.running.keys():
             self.commit(_PATIENCE_AT_HAND_OVER)
+        elif self.slots.running:
+            # The next generation, which follows this call, would refuse the offsets of a commit in flight.
+            with self._recovering():
+                self._settle(wait=True)
         self.ownership.on_revoked(partitions)
 
     def on_lost(self, partitions: set[int]) -> None:
