@@ -2,12 +2,16 @@
 
 from datetime import UTC, datetime
 from functools import lru_cache
+from typing import Final
 
 from benchmarks.clicks import MINUTE, SECOND
 
+DAY: Final = 24 * 60 * MINUTE
 
-def day_of(at: int) -> str:
-    return day_and_minute(at // MINUTE)[0]
+
+def day_text(day: int) -> str:
+    """For a number of days since the epoch."""
+    return day_and_minute(day * DAY // MINUTE)[0]
 
 
 @lru_cache

@@ -9,7 +9,7 @@ from msgspec.structs import astuple
 from benchmarks.nexmark.events import Auction, Bid
 from benchmarks.nexmark.queries.rankings import best_first
 from benchmarks.nexmark.queries.site import BriefBid, Offer, Row, Site
-from thalweg.dsl import Aggregator, Stream, agg
+from thalweg.dsl import Stream, agg
 
 A = TypeVar("A", bound="Auction | Lot")
 B = TypeVar("B", bound=Bid | BriefBid | Offer)
@@ -58,8 +58,14 @@ class Match(Row, frozen=True):
 
 
 class Total(Row, frozen=True):
-    cents: int
-    sales: int
+    cents: int = 0
+    sales: int = 0
+
+    def plus(self, winner: Winner) -> "Total":
+        return Total(self.cents + winner.price, self.sales + 1)
+
+    def minus(self, winner: Winner) -> "Total":
+        return Total(self.cents - winner.price, self.sales - 1)
 
 
 class CategoryAverage(Row, frozen=True):
@@ -121,8 +127,7 @@ def q4(site: Site) -> None:
     offers = _join(*site.auctions_and_bids(Lot, Offer), if_open).of_type(Winner)
     winners = offers.compute(agg.max_by(lambda offer: offer.price), name="winners")
     by_category = winners.group_by(lambda winner: winner.category, key=int, name="by-category")
-    total: Aggregator[Winner, Total] = agg.fields(Total, cents=agg.sum(lambda it: it.price), sales=agg.count())
-    totals = by_category.compute(total, name="totals")
+    totals = by_category.aggregate(Total, Total.plus, Total.minus, name="totals")
     site.publish(totals, lambda category, it: CategoryAverage(category, it.cents // it.sales), int, CategoryAverage)
 
 

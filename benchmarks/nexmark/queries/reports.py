@@ -2,10 +2,10 @@
 
 from typing import Final
 
-from msgspec.structs import asdict
+from msgspec.structs import astuple
 
 from benchmarks.clicks import MINUTE
-from benchmarks.nexmark.queries.dates import day_and_minute, day_of
+from benchmarks.nexmark.queries.dates import DAY, day_and_minute, day_text
 from benchmarks.nexmark.queries.site import BareBid, Offer, Row, Site
 from thalweg.dsl import Aggregator, agg
 
@@ -64,31 +64,31 @@ class AuctionReport(Prices, frozen=True):
 
 def q15(site: Site) -> None:
     """The numbers of bids, bidders and auctions."""
-    by_day = site.bids(BareBid).group_by(lambda bid: day_of(bid.date_time), key=str, name="by-day")
+    by_day = site.bids(BareBid).group_by(lambda bid: bid.date_time // DAY, key=int, name="by-day")
     days = by_day.compute(_bidding(), name="days")
-    site.publish(days, lambda day, bidding: DayReport(day=day, **asdict(bidding)), str, DayReport)
+    site.publish(days, lambda day, bidding: DayReport(*astuple(bidding), day_text(day)), int, DayReport)
 
 
 def q16(site: Site) -> None:
     """The same for each channel, with the minute of its latest bid."""
 
-    def report(key: tuple[str, str], so_far: LatestBidding) -> ChannelReport:
+    def report(key: tuple[str, int], so_far: LatestBidding) -> ChannelReport:
         day, minute = day_and_minute(so_far.latest // MINUTE)
-        return ChannelReport(channel=key[0], day=day, minute=minute, **asdict(so_far.bidding))
+        return ChannelReport(*astuple(so_far.bidding), day, minute, key[0])
 
     bids = site.bids(BidOnChannel)
-    by_channel = bids.group_by(lambda bid: (bid.channel, day_of(bid.date_time)), key=tuple[str, str], name="by-channel")
+    by_channel = bids.group_by(lambda bid: (bid.channel, bid.date_time // DAY), key=tuple[str, int], name="by-channel")
     latest: Aggregator[BareBid, int] = agg.max(lambda bid: bid.date_time)
     channels = by_channel.compute(agg.fields(LatestBidding, latest=latest, bidding=_bidding()), name="channels")
-    site.publish(channels, report, tuple[str, str], ChannelReport)
+    site.publish(channels, report, tuple[str, int], ChannelReport)
 
 
 def q17(site: Site) -> None:
     """The number of each auction's bids, and their prices."""
 
-    def report(key: tuple[int, str], prices: Prices) -> AuctionReport:
+    def report(key: tuple[int, int], prices: Prices) -> AuctionReport:
         average = prices.sum_price // prices.total_bids
-        return AuctionReport(auction=key[0], day=key[1], avg_price=average, **asdict(prices))
+        return AuctionReport(*astuple(prices), average, key[0], day_text(key[1]))
 
     summary: Aggregator[Offer, Prices] = agg.fields(
         Prices,
@@ -98,8 +98,8 @@ def q17(site: Site) -> None:
         **_bids(),
     )
     bids = site.bids(Offer)
-    by_auction = bids.group_by(lambda bid: (bid.auction, day_of(bid.date_time)), key=tuple[int, str], name="by-auction")
-    site.publish(by_auction.compute(summary, name="auctions"), report, tuple[int, str], AuctionReport)
+    by_auction = bids.group_by(lambda bid: (bid.auction, bid.date_time // DAY), key=tuple[int, int], name="by-auction")
+    site.publish(by_auction.compute(summary, name="auctions"), report, tuple[int, int], AuctionReport)
 
 
 def _bids() -> dict[str, Aggregator[BareBid | Offer, int]]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -51,15 +52,15 @@ class Site:
     files: Path
 
     def bids(self, bid: type[B]) -> Stream[bytes, B]:
-        return self._events(bid=bid).map(lambda event: event.bid).of_type(bid)
+        return _held(self._events(bid=bid), "bid", bid)
 
     def auctions_and_bids(self, auction: type[A], bid: type[B]) -> tuple[Stream[bytes, A], Stream[bytes, B]]:
         events = self._events(auction=auction, bid=bid)
-        return events.map(lambda it: it.auction).of_type(auction), events.map(lambda it: it.bid).of_type(bid)
+        return _held(events, "auction", auction), _held(events, "bid", bid)
 
     def people_and_auctions(self, person: type[P], auction: type[A]) -> tuple[Stream[bytes, P], Stream[bytes, A]]:
-        events = self._events(person=person, auction=auction)
-        return events.map(lambda it: it.person).of_type(person), events.map(lambda it: it.auction).of_type(auction)
+        events = self._events(person=person, auction=auction).filter(lambda it: it.auction or it.person)
+        return _held(events, "person", person), _held(events, "auction", auction)
 
     def results(self, key: type[K], value: type[V]) -> Topic[K, V]:
         return Topic(self.output, key=key, value=value)
@@ -75,3 +76,7 @@ class Site:
         event = defstruct("Event", [(kind, cls | None, None) for kind, cls in kinds.items()], bases=(Row,))
         events = Topic(self.source, key=bytes, value=event)
         return self.app.stream(events, out_of_order=timedelta(milliseconds=OUT_OF_ORDER))
+
+
+def _held(events: Stream[bytes, Any], kind: str, cls: type[V]) -> Stream[bytes, V]:
+    return events.map(attrgetter(kind)).of_type(cls)

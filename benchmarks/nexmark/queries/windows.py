@@ -6,7 +6,7 @@ from typing import Final, TypeVar
 
 from benchmarks.clicks import SECOND
 from benchmarks.nexmark.queries.site import BriefBid, Row, Site
-from thalweg.dsl import Hopping, Session, Tumbling, Windowed, seconds
+from thalweg.dsl import Hopping, Session, Tumbling, Windowed, agg, seconds
 
 V = TypeVar("V")
 
@@ -31,6 +31,10 @@ class HotItem(Row, frozen=True):
     num: int
 
 
+class Counted(HotItem, frozen=True):
+    end: int
+
+
 class Named(Row, frozen=True):
     id: int
     name: str
@@ -52,11 +56,11 @@ def q5(site: Site) -> None:
     step = seconds(2)
     by_auction = site.bids(ForAuction).group_by(lambda bid: bid.auction, key=int, name="by-auction")
     counts = by_auction.window(Hopping(_TEN_SECONDS, step)).count(name="counts").records()
-    items = counts.map(lambda count: (count.value.end, HotItem(count.key, count.value.value)))
-    by_window = items.typed(tuple[int, HotItem]).group_by(lambda item: item[0], key=int, name="by-window")
-    steps = by_window.map(lambda item: item[1]).window(Tumbling(step))
-    hottest = steps.aggregate(list[HotItem], _keep_highest(lambda item: item.num), name="hottest")
-    hottest.flat_map(lambda window: window.value).to(site.results(int, HotItem))
+    items = counts.map(lambda count: Counted(count.key, count.value.value, count.value.end)).typed(Counted)
+    steps = items.group_by(lambda item: item.end, key=int, name="by-window").window(Tumbling(step))
+    hottest = steps.aggregate(list[Counted], _keep_highest(lambda item: item.num), name="hottest")
+    rows = hottest.flat_map(lambda window: [HotItem(item.auction, item.num) for item in window.value])
+    rows.to(site.results(int, HotItem))
 
 
 def q7(site: Site) -> None:
@@ -75,10 +79,10 @@ def q8(site: Site) -> None:
 
     people, auctions = site.people_and_auctions(Named, BySeller)
     by_id = people.group_by(lambda person: person.id, key=int, name="by-id")
-    joined = by_id.window(Tumbling(_TEN_SECONDS)).collect(name="joined")
+    joined = by_id.window(Tumbling(_TEN_SECONDS)).compute(agg.first(lambda person: person), name="joined")
     by_seller = auctions.group_by(lambda auction: auction.seller, key=int, name="by-seller")
     opened = by_seller.window(Tumbling(_TEN_SECONDS)).count(name="opened")
-    both = joined.same_window(opened).join(lambda people, _: people[0], name="both")
+    both = joined.typed(Windowed[Named]).same_window(opened).join(lambda person, _: person, name="both")
     both.map(new_seller).to(site.results(int, NewSeller))
 
 

@@ -20,6 +20,7 @@ from msgspec import inspect as info
 from thalweg.core.arrays import from_numpy
 from thalweg.core.codec import Codec
 from thalweg.core.errors import BadRecordError
+from thalweg.core.exact_types import exact_test
 from thalweg.core.models import is_model
 from thalweg.core.shapes import is_mutable, is_recursive, parts_of, shape_of
 from thalweg.core.values import Windowed
@@ -33,6 +34,8 @@ _TOO_DEEP: Final = f"the JSON is nested more than {MAX_DEPTH} levels deep; flatt
 _JSON_STRING: Final = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _NOT_BRACKETS: Final = bytes(set(range(256)) - set(b"[]{}"))
 _DEPTH_CHANGE: Final = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
+_MOST_DIGITS: Final = 4300
+"""msgspec may write an int that is longer than this, and never reads one."""
 _ON_TIME: Final = b',"timing":"on-time"}'
 _JSON_FOLLOWS: Final = b"\xc1"
 """The one byte that MessagePack never uses."""
@@ -47,6 +50,8 @@ class TypedCodec(Codec[T]):
     """The base of the codecs made from a type. It raises `TypeError` for a type that msgspec cannot read back."""
 
     format: str
+    _spell_exact: Callable[[Any], bytes] | None = None
+    """Gives the bytes of `encode` sooner, for a value that has just the declared types."""
 
     def __init__(self, of: Any) -> None:
         self.of = of
@@ -64,9 +69,23 @@ class TypedCodec(Codec[T]):
         self.immutable = not any(map(is_mutable, self._parts))
         self.may_round = self._holds(info.FloatType, info.DecimalType, info.AnyType)
         self.fully_typed = not self._holds(info.AnyType)
+        self._exact_test = None if is_recursive(self._root) else exact_test(self._root)
 
     def describe(self) -> dict[str, Any]:
         return {"format": self.format, "shape": shape_of(self._root)}
+
+    def holds_exactly(self, values: Sequence[T]) -> bool:
+        """Says whether values have just the declared types throughout. It is false for a type that is hard to test."""
+        return self._exact_test is not None and self._exact_test(values)
+
+    def encode_exact(self, values: Sequence[T]) -> list[bytes] | None:
+        """Encodes values if their types show that they will come back, and else returns `None`. It may raise."""
+        if not self.holds_exactly(values):
+            return None
+        encoded = list(map(self._spell_exact, values)) if self._spell_exact else self.encode_all(values)
+        return (
+            encoded if max(map(len, encoded), default=0) <= _MOST_DIGITS or self.decodes_to(encoded, values) else None
+        )
 
     def decodes_to(self, encoded: Sequence[bytes], values: Sequence[T]) -> bool:
         """Says whether each of `encoded` decodes to its value, holding one copy at a time. It may raise if not."""
@@ -140,6 +159,7 @@ class JsonKeyCodec(JsonCodec[T]):
 
         many_spellings = (info.AnyType, info.FloatType, info.DecimalType, info.DateTimeType, info.DictType)
         if not self._holds(*many_spellings, info.TypedDictType, info.SetType, info.FrozenSetType):
+            self._spell_exact = spell
             self.encode = encode_simple
             return
         mixed_numbers = self._holds(info.AnyType) or any(

@@ -70,6 +70,8 @@ def encode_all_checked(codec: Codec[T], values: Sequence[T]) -> list[bytes]:
         return codec.encode_all(values)
     if isinstance(codec, TypedCodec):
         with suppress(Exception):
+            if encoded := codec.encode_exact(values):
+                return encoded
             encoded = codec.encode_all(values)
             if codec.decodes_to(encoded, values):
                 return encoded

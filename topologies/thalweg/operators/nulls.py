@@ -1,6 +1,6 @@
 """The rules for null keys and values that many steps share. Only `None` is null."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from types import NoneType
 from typing import Any
@@ -10,7 +10,7 @@ from thalweg.core.codec import Codec
 from thalweg.core.serdes import not_null
 from thalweg.core.typed import TypedCodec
 from thalweg.core.verify import checked_encoder, encode_all_checked
-from thalweg.operators.isolation import apply
+from thalweg.operators.isolation import apply, for_each_row
 from thalweg.operators.operator import Rejecting, StepContext
 
 
@@ -51,6 +51,14 @@ def encode_present(ctx: Rejecting, codec: Codec[Any], batch: Batch, column: list
         with suppress(Exception):
             return batch, encode_all_checked(codec, column)
     return apply_present(ctx, checked_encoder(codec), batch, column)
+
+
+def encode_each(codec: Codec[Any], column: Sequence[Any]) -> list[bytes]:
+    """Does what `encode_present` does to a column with no nulls, inside an attempt. It raises `RowsFailedError`."""
+    if isinstance(not_null(codec), TypedCodec):
+        with suppress(Exception):
+            return encode_all_checked(codec, column)
+    return for_each_row(checked_encoder(codec), column)
 
 
 def _keep_present(ctx: StepContext, batch: Batch, column: list[Any], reason: str) -> Batch:

@@ -59,7 +59,7 @@ class ModelCodec(TypedCodec[T]):
         super().__init__(mirror.type)
         if kind is JsonKeyCodec and self._holds(info.SetType, info.FrozenSetType):
             raise TypeError("pydantic writes a set in no fixed order, so a model that is a key cannot hold one")
-        self.of, self._identity = of, (kind.format, of)
+        self.of, self._identity, self._exact_test = of, (kind.format, of), None
         inner, lower, lift = kind(mirror.type), mirror.lower, mirror.lift
         encode, decode = inner.encode, inner.decode
 

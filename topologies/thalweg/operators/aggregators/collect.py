@@ -17,9 +17,9 @@ from typing import Any, Self, TypeAlias
 from thalweg.core.batch import Batch
 from thalweg.core.codec import Codec
 from thalweg.core.periods import Periods
-from thalweg.core.verify import check_size, checked_encoder
+from thalweg.core.verify import check_size
 from thalweg.operators.aggregators.aggregator import NO_SOURCE, NO_SPAN, BatchAggregator, Span
-from thalweg.operators.isolation import for_each_row
+from thalweg.operators.nulls import encode_each
 from thalweg.operators.operator import Reads, Section
 from thalweg.operators.owners import HIGHEST
 from thalweg.operators.storage.codecs import INTEGER, RAW, Packed
@@ -65,7 +65,7 @@ class _Collect(BatchAggregator[int]):
             self._stores[0].delete_many([store_key for store_key, _ in self._entries(*span)])
 
     def _encoded(self, batch: Batch) -> list[bytes]:
-        encoded = for_each_row(checked_encoder(self._values), batch.values)
+        encoded = encode_each(self._values, batch.values)
         check_size(max(map(len, encoded)))
         return encoded
 

@@ -50,13 +50,22 @@ class Bag:
     """The user's key while the bag is open, and `None` once it is closed."""
 
 
-_decode_bag: Final = msgpack.Decoder(dict[bytes, int] | Spilled).decode
+_pack: Final = msgpack.Encoder().encode
+_unpack: Final = msgpack.Decoder(dict[bytes, int] | Spilled).decode
 
-BAG: Final = InternalCodec[Bag](
-    "bag",
-    lambda bag: msgpack.encode(bag.spilled or bag.counts),
-    lambda data: Bag(held) if isinstance(held := _decode_bag(data), dict) else Bag({}, held),
-)
+
+class _BagCodec(InternalCodec[Bag]):
+    def __init__(self) -> None:
+        super().__init__("bag", lambda bag: _pack(bag.spilled or bag.counts), lambda data: self.decode_all([data])[0])
+
+    def encode_all(self, values: Sequence[Bag]) -> list[bytes]:
+        return [_pack(bag.spilled or bag.counts) for bag in values]
+
+    def decode_all(self, encoded: Sequence[bytes]) -> list[Bag]:
+        return [Bag(held) if isinstance(held, dict) else Bag({}, held) for held in map(_unpack, encoded)]
+
+
+BAG: Final = _BagCodec()
 ELEMENTS: Final = Section(10, Packed[Any](int | bytes), length_led_key)
 ELEMENT_SECTIONS: Final = (ELEMENTS, Section(11, RAW, length_led_key), Section(12, BAG, length_led_key))
 

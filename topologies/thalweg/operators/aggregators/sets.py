@@ -68,7 +68,9 @@ class SetAggregator(BatchAggregator[Bag]):
             return
         owners, elements = columns_of(items, 2)
         counts = {}
-        for key, owner in dict(zip(keys, owners, strict=True)).items():
+        # In a table, an accumulator's key is the user's.
+        owned = zip(accumulators, accumulators, strict=True) if owners is keys else zip(keys, owners, strict=True)
+        for key, owner in dict(owned).items():
             if (bag := accumulators[key]) is None or bag.owner is None:
                 bag = accumulators[key] = opened(bag, owner) if bag else Bag({}, None, owner)
             counts[key] = bag.counts

@@ -13,12 +13,13 @@ from msgspec import ValidationError, msgpack
 
 from thalweg.core.batch import Batch
 from thalweg.core.codec import Codec
-from thalweg.core.verify import LARGEST_ENTRY, checked_encoder
+from thalweg.core.verify import LARGEST_ENTRY
 from thalweg.operators.aggregators.aggregator import NO_SPAN, BatchAggregator, Span
 from thalweg.operators.aggregators.columns import ItemColumns
 from thalweg.operators.aggregators.ranks import check_same_kinds, kinds_of, rank_all
 from thalweg.operators.aggregators.sums import from_plain, to_plain
 from thalweg.operators.isolation import for_each_row
+from thalweg.operators.nulls import encode_each
 from thalweg.operators.operator import Reads
 from thalweg.operators.storage.codecs import InternalCodec, decode_stored
 
@@ -61,7 +62,7 @@ class TopAggregator(BatchAggregator[list[Ranked]]):
 
     def items(self, batch: Batch) -> list[Ranked]:
         ranks = rank_all(for_each_row(self.by, batch.values), highest=self.highest)
-        encoded = for_each_row(checked_encoder(self.values), batch.values)
+        encoded = encode_each(self.values, batch.values)
         if isinstance(ranks, ItemColumns):
             return list(zip(*ranks.columns, encoded, strict=True))
         return [(*rank, data) for rank, data in zip(ranks, encoded, strict=True)]
