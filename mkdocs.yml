@@ -71,6 +71,7 @@ nav:
           - how-to/deployment.md
           - how-to/security.md
           - how-to/operations.md
+          - how-to/live-page.md
           - how-to/logs-and-traces.md
           - how-to/replaying.md
           - how-to/upgrades.md

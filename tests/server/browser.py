@@ -1,11 +1,15 @@
 """Headless Chromium, which reaches for nothing but the page that it is given."""
 
+import base64
 import os
 from contextlib import contextmanager
 
 from selenium import webdriver
+from selenium.webdriver.common.by import By
 
 from tests.server.rig import program
+
+SCREENS = {"1280": (1280, 800), "1920": (1920, 1080), "phone": (390, 844)}
 
 _FLAGS = (
     "--headless",
@@ -17,7 +21,7 @@ _FLAGS = (
     "--disable-component-update",
     "--disable-sync",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-    "--window-size=1280,1000",
+    "--hide-scrollbars",
 )
 
 
@@ -34,14 +38,62 @@ def chromium(profile):
         yield browser
 
 
-def set_scheme(browser, scheme):
-    browser.execute_cdp_cmd(
-        "Emulation.setEmulatedMedia", {"features": [{"name": "prefers-color-scheme", "value": scheme}]}
-    )
+class Tab:
+    """The live page in a browser, as its user sees and handles it."""
 
+    def __init__(self, browser, wait_until):
+        self.browser, self.wait_until = browser, wait_until
+        self.run = browser.execute_script
 
-def texts(browser, selector):
-    """Read in one step, since the page replaces its elements every second."""
-    return browser.execute_script(
-        "return [...document.querySelectorAll(arguments[0])].map(e => e.textContent)", selector
-    )
+    def open(self, port, screen=SCREENS["1280"]):
+        self.resize(*screen)
+        self.browser.get(f"http://127.0.0.1:{port}/")
+
+    def resize(self, width, height):
+        metrics = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": width < 600}
+        self.browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)
+
+    def set_scheme(self, scheme):
+        features = [{"name": "prefers-color-scheme", "value": scheme}]
+        self.browser.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": features})
+
+    def each(self, selector, expression):
+        """A JavaScript expression of `e`, for each element that is displayed. No refresh can come between them."""
+        found = "[...document.querySelectorAll(arguments[0])].filter(e => e.checkVisibility())"
+        return self.run(f"return {found}.map(e => {expression})", selector)
+
+    def texts(self, selector):
+        return self.each(selector, r"e.textContent.replaceAll('\u00a0', ' ')")
+
+    def rows(self, table):
+        """Each row's cells, by their headings."""
+        cells = r"[...e.cells].map(cell => [cell.dataset.head, cell.textContent.replaceAll('\u00a0', ' ')])"
+        return [dict(row) for row in self.each(f"{table} tbody tr", cells)]
+
+    def shown(self, selector, words=""):
+        """Waits for elements that have these words, and returns their texts."""
+        return self.wait_until(f"{words!r} in {selector}", lambda: [t for t in self.texts(selector) if words in t])
+
+    def click(self, selector):
+        element = self.browser.find_element(By.CSS_SELECTOR, selector)
+        self.run("arguments[0].scrollIntoView({block: 'center'})", element)
+        element.click()
+
+    def type(self, field, text):
+        element = self.browser.find_element(By.ID, field)
+        element.clear()
+        element.send_keys(text)
+
+    def choose(self, store):
+        self.click(f"#store option[value='{store}']")
+
+    def errors(self):
+        """Scripts' errors, and anything that the content security policy stopped, since the last call."""
+        return [entry for entry in self.browser.get_log("browser") if entry["source"] != "network"]
+
+    def save(self, path):
+        """Saves a picture of the whole page."""
+        self.run("scrollTo(0, 0)")
+        width, height = self.run("return [innerWidth, document.documentElement.scrollHeight]")
+        whole = {"captureBeyondViewport": True, "clip": {"x": 0, "y": 0, "width": width, "height": height, "scale": 1}}
+        path.write_bytes(base64.b64decode(self.browser.execute_cdp_cmd("Page.captureScreenshot", whole)["data"]))

@@ -1,79 +1,193 @@
-"""The live page, in Chromium."""
+"""The live page of a healthy app, in Chromium: its token, its users' data, and how it keeps up with the app."""
 
 import json
 
-from selenium.webdriver.common.by import By
-
-from tests.server.browser import chromium, set_scheme, texts
+from tests.server.front import in_front_of
 from tests.server.rig import now
 from thalweg.broker.interface import Records
 from thalweg.broker.partitioner import partition_for
 
+TOKEN = "open-sesame"
 MARKUP = '<img src=x onerror="document.title=1">'
 # Step and topic names cannot hold markup, but the name of the file that a step is written in can.
-PAGE_APP = f"""
+MARKED_UP_APP = f"""
 def slow(n) -> int:
     time.sleep(0.005)
+    if n < 0:
+        raise ValueError({MARKUP!r})
     return n
 
-numbers = app.stream(IN, idle_after=None)
+numbers = app.stream(IN, idle_after=None, on_error=DeadLetter(app.name + "-dead"))
 slowed = eval(compile("numbers.map(slow)", {MARKUP!r}, "eval"))
 slowed.group_by(str, key=str, name="by-value").window(Tumbling(minutes(1))).count(name="per-minute")
-app.expose(numbers.map(lambda n: {MARKUP!r} + str(n + 2**60)).typed(str).to_table(name="latest"))
+app.expose(numbers.map(lambda n: [{MARKUP!r}, n + 2**60]).typed(list[str | int]).to_table(name="latest"))
+app.expose_dead_letters()
+app.expose_hot_keys()
+"""
+STORES_APP = """
+numbers = app.stream(IN, idle_after=None)
+app.expose(numbers.count(name="counts"))
+app.expose(numbers.window(Tumbling(days(1))).count(name="daily"))
 """
 
 
-def test_the_live_page(rig, tmp_path):
-    rig.write_app(PAGE_APP)
-    instance = rig.start("a", token="open-sesame")
-    key = f"</pre>{MARKUP}/../?&"
+def test_a_page_behind_a_token_shows_users_data_as_text(rig, tab):
+    rig.write_app(MARKED_UP_APP, more_topics=["dead"])
+    instance = rig.start("a", token=TOKEN)
+    key = f"</pre>{MARKUP}/../?& +"
     silent = 1 - partition_for(key.encode(), 2)
-    rig.send([(key, 1)] * 300, at=now())
+    rig.send([(key, -1), *[(key, 1)] * 300], at=now())
 
-    with chromium(tmp_path / "profile") as browser:
+    with in_front_of(instance) as front:
+        tab.open(front.server_port)
+        tab.shown("#state", "locked")
+        tab.type("token", "wrong\n")
+        tab.shown("#problems", "That token was refused")
+        tab.type("token", TOKEN + "\n")
 
-        def shown(selector, words=""):
-            return rig.wait_until(
-                f"{words!r} in {selector}", lambda: [t for t in texts(browser, selector) if words in t]
-            )
+        tab.shown("#problems", f"Partition {silent} of '{rig.input}' has had no record")
+        assert tab.shown(".step.slowest", MARKUP)[0].startswith("map")
+        assert all(tab.shown(f"#{plot} path.curve") for plot in ("throughput", "latency", "lag"))
 
-        def submit(field, text):
-            browser.find_element(By.ID, field).clear()
-            browser.find_element(By.ID, field).send_keys(text + "\n")
+        [letter] = tab.shown("#dead-letters .letter", f"ValueError: {MARKUP}")
+        assert f"{rig.input}, partition {1 - silent}, offset 0key {key} value -1" in letter
+        tab.shown("#hot-keys td", key)
+        assert {row["Share"] for row in tab.rows("#hot-keys") if row["Key"] == key} == {"100%"}
 
-        browser.get(f"http://127.0.0.1:{instance.port}/")
-        shown("#state", "locked")
-        submit("token", "wrong")
-        shown("#problems", "That token was refused")
-        submit("token", "open-sesame")
+        rig.wait_until("the last row", lambda: rig.thalweg.caught_up(rig.name, rig.input))
+        tab.type("key", key + "\n")
+        assert json.loads(tab.shown("#answer pre")[0]) == {"key": key, "value": [MARKUP, 1 + 2**60]}
+        tab.click("#browse")
+        tab.shown("#answer td")
+        [row] = tab.rows("#answer")
+        assert (row["Key"], json.loads(row["Value"])) == (key, [MARKUP, 1 + 2**60])
+        assert tab.run("return document.querySelectorAll('img').length") == 0
+        assert tab.browser.title == f"{rig.name} · troubled · thalweg"
 
-        shown("#problems", f"Partition {silent} of '{rig.input}' has had no record")
-        [slowest] = shown(".step.slowest", MARKUP)
-        assert slowest.startswith("map")
-        assert len(texts(browser, ".step")) == len(instance.get("/status").json["steps"])
-        assert len(texts(browser, "#partitions tr.holds")) == 1
-        assert all(shown(f"#{plot} path.curve") for plot in ("throughput", "latency", "lag"))
+        tab.click("#raw-status")
+        assert json.loads(tab.shown("#raw pre")[0])["app"] == rig.name
+        tab.click("#raw-close")
 
-        rig.thalweg.produce(rig.input, Records([None], [b"1"], [now()]), 1 - silent)
-        shown("#losses", "dropped 1 record with no key")
-
-        instance.answer("/stores/latest/anything")
-        submit("key", key)
-        assert json.loads(shown("#answer", "value")[0]) == {"key": key, "value": MARKUP + str(1 + 2**60)}
-        submit("key", "nobody")
-        shown("#answer", "404")
-        assert texts(browser, "img") == []
-        assert browser.title.startswith(rig.name)
+        selections_survive(rig, tab, 1 - silent)
 
         backgrounds = set()
         for scheme in ("light", "dark"):
-            set_scheme(browser, scheme)
-            backgrounds.add(browser.execute_script("return getComputedStyle(document.body).backgroundColor"))
+            tab.set_scheme(scheme)
+            backgrounds.add(tab.run("return getComputedStyle(document.body).backgroundColor"))
         assert len(backgrounds) == 2
-        loaded = browser.execute_script("return performance.getEntriesByType('resource').map(each => each.name)")
-        assert {url.split("/")[2] for url in loaded} == {f"127.0.0.1:{instance.port}"}
-        # A script's error, or anything that the content security policy stopped, would be here.
-        assert [entry for entry in browser.get_log("browser") if entry["source"] != "network"] == []
+        loaded = tab.run("return performance.getEntriesByType('resource').map(each => each.name)")
+        assert {url.split("/")[2] for url in loaded} == {f"127.0.0.1:{front.server_port}"}
+        assert TOKEN not in "".join([*front.access_log, tab.browser.current_url, instance.process.log])
 
+
+def selections_survive(rig, tab, partition):
+    def lose_a_record():
+        rig.thalweg.produce(rig.input, Records([None], [b"1"], [now()]), partition)
+
+    def select(element):
+        dropped = "[...document.querySelectorAll('#losses .entry')].find(e => e.textContent.includes('no key'))"
+        tab.run(f"getSelection().selectAllChildren({dropped}.{element})")
+        return selected()
+
+    def selected():
+        return tab.run("return getSelection().toString()")
+
+    lose_a_record()
+    tab.shown("#losses", "dropped 1 record with no key")
+    remedy = select("lastChild")
+    lose_a_record()
+    tab.shown("#losses", "dropped 2 records with no key")
+    assert selected() == remedy != ""
+
+    # Selected text that would change is kept, and is marked as not current.
+    count = select("firstChild")
+    lose_a_record()
+    tab.shown("#losses[data-paused]", "dropped 2 records")
+    assert selected() == count
+    tab.run("getSelection().removeAllRanges()")
+    tab.shown("#losses:not([data-paused])", "dropped 3 records")
+
+
+def test_stores_can_be_queried_and_browsed_through_a_proxy_and_a_redeploy(rig, tab):
+    rig.write_app(STORES_APP)
+    instance = rig.start("a")
+    keys = sorted(["slow", *(f"key-{number:02}" for number in range(29))])
+    rig.send([(key, 1) for key in keys])
+    rig.wait_until("the counts", lambda: rig.thalweg.caught_up(rig.name, rig.input))
+
+    with in_front_of(instance) as front:
+        tab.open(front.server_port)
+        tab.shown("#dead-letters", "expose_dead_letters")
+        tab.shown("#hot-keys", "expose_hot_keys")
+
+        the_last_look_up_wins(tab, front)
+        pages_turn(tab, keys)
+        the_pages_own_time_is_accepted(tab)
+        failures_are_put_in_words(tab, front)
+
+        # A real hand-over of so little state is over between two refreshes.
+        front.edit_status = lambda body: body.replace(b'"moving_to":null', b'"moving_to":"b"')
+        tab.shown("#slots .pill", "to b")
+
+        # As many stores as before, of which one is another.
         instance.process.stop()
-        shown("#problems", "does not answer")
+        source = rig.thalweg.folder / "served.py"
+        source.write_text(source.read_text().replace('"counts"', '"totals"'))
+        front.instance = rig.start("a", "--accept-change", "counts", "--accept-change", "totals")
+        rig.wait_until("the new list", lambda: tab.each("#store", "[...e].map(o => o.text)") == [["daily", "totals"]])
+        assert tab.each("#store", "e.value") == ["daily"]
+
+
+def the_last_look_up_wins(tab, front):
+    tab.type("key", "slow\n")
+    assert tab.texts("#answer[aria-busy=true]") == ["Looking up slow…"]
+    tab.type("key", "key-07\n")
+    assert json.loads(tab.shown("#answer pre")[0]) == {"key": "key-07", "value": 1}
+
+    front.release.set()
+    asked = "return performance.getEntriesByType('resource').map(each => each.name.split('/').at(-1))"
+    tab.wait_until("the slow answer, and a refresh", lambda: "counts?key=slow" in tab.run(asked)[:-1])
+    assert json.loads(tab.texts("#answer[aria-busy=false] pre")[0])["key"] == "key-07"
+
+
+def pages_turn(tab, keys):
+    def page(number):
+        tab.shown("#answer .pager", f"Page {number} ")
+        return [row["Key"] for row in tab.rows("#answer")], tab.texts(".pager button:enabled")
+
+    tab.type("key", "")
+    tab.click("#browse")
+    assert page(1) == (keys[:25], ["Next"])
+    tab.click("#next")
+    assert page(2) == (keys[25:], ["Previous"])
+    tab.click("#previous")
+    assert page(1) == (keys[:25], ["Next"])
+    tab.type("key", "key-28")
+    tab.click("#browse")
+    assert page(1) == (["key-28", "slow"], [])
+
+
+def the_pages_own_time_is_accepted(tab):
+    tab.choose("daily")
+    tab.type("from", tab.shown("#partitions time", "UTC")[0])
+    tab.type("key", "key-07\n")
+    assert [window["value"] for window in json.loads(tab.shown("#answer pre")[0])["value"]] == [1]
+    tab.type("from", "yesterday\n")
+    tab.shown("#answer .refused", "400: from is")
+    tab.type("from", "")
+
+
+def failures_are_put_in_words(tab, front):
+    tab.run("document.getElementById('key').value = 'k'.repeat(20_000)")
+    tab.click("#lookup button")
+    tab.shown("#answer .refused", "holds nothing for this key")
+    # The proxy's own limit is 64 KiB, and it refuses in HTML.
+    tab.run("document.getElementById('key').value = 'k'.repeat(70_000)")
+    tab.click("#lookup button")
+    tab.shown("#answer .refused", "The key may be too long")
+
+    front.is_broken = True
+    tab.type("key", "key-07\n")
+    tab.shown("#answer .refused", "The reply (HTTP 502) is not JSON")
+    tab.shown("#problems", "The reply (HTTP 502) is not JSON")
+    front.is_broken = False

@@ -3,9 +3,6 @@
 import json
 import signal
 
-from selenium.webdriver.common.by import By
-
-from tests.server.browser import chromium, texts
 from tests.server.rig import APP
 from thalweg.broker.partitioner import partition_for
 
@@ -66,7 +63,7 @@ def test_a_standby_answers_only_when_asked_to_and_while_the_owner_is_away(rig):
     assert standby.get(target).json["value"] == 1
 
 
-def test_owners_and_standbys_are_shown_everywhere(rig, tmp_path):
+def test_owners_and_standbys_are_shown_everywhere(rig, tab):
     instances, slots = started(rig, "ab")
     a, b = instances.values()
     [mine] = [slot["slot"] for slot in slots if slot["owner"] == "a"]
@@ -84,20 +81,23 @@ def test_owners_and_standbys_are_shown_everywhere(rig, tmp_path):
     rig.wait_until("no standby to be missing", lambda: a.metric("thalweg_standbys_missing") == [0])
     assert sum(each.metric("thalweg_followed_records_total")[0] for each in (a, b)) > 0
 
-    with chromium(tmp_path / "profile") as browser:
-        browser.get(f"http://127.0.0.1:{a.port}/")
-        rig.wait_until("the slots", lambda: texts(browser, "#slots .pill") == ["warm", "warm"])
-        assert texts(browser, "#slots td")[3 * mine + 1] == "a"
-        assert texts(browser, "#slots td")[3 * mine + 2].startswith("b warm lag 0")
+    tab.open(a.port)
+    rig.wait_until("the slots", lambda: tab.texts("#slots .pill") == ["warm", "warm"])
+    row = tab.rows("#slots")[mine]
+    assert (row["Owner"], row["Standbys"][:12], row["Hand-over"]) == ("a", "b warm lag 0", "none")
 
-        key = next(key for key in KEYS if partition_for(key.encode(), 2) != mine)
-        b.process.popen.send_signal(signal.SIGSTOP)
-        browser.find_element(By.ID, "max_staleness").send_keys("20000")
-        browser.find_element(By.ID, "key").send_keys(key + "\n")
-        [answer] = rig.wait_until("an answer", lambda: [text for text in texts(browser, "#answer") if text])
-        b.process.popen.send_signal(signal.SIGCONT)
-        assert json.loads(answer).keys() == {"key", "value", "staleness"}
+    key = next(key for key in KEYS if partition_for(key.encode(), 2) != mine)
+    b.process.popen.send_signal(signal.SIGSTOP)
+    tab.type("max_staleness", "20000")
+    tab.type("key", key + "\n")
+    [answer] = tab.shown("#answer pre")
+    tab.shown("#workers .pill", "not reporting")
+    assert [row["Busy"] for row in tab.rows("#workers") if row["Name"] == "b"] == ["\N{EN DASH}"]
+    tab.shown("#throughput .figure", "in the workers that report")
+    b.process.popen.send_signal(signal.SIGCONT)
+    assert json.loads(answer).keys() == {"key", "value", "staleness"}
 
     b.process.stop()
     rig.wait_until("both standbys to be missed", lambda: a.metric("thalweg_standbys_missing") == [2])
+    rig.wait_until("the page to say so", lambda: tab.texts("#slots .pill") == ["1 missing"] * 2)
     assert a.ready().answer(f"/stores/counts/{key}").json == {"key": key, "value": 1}

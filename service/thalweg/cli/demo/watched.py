@@ -10,3 +10,4 @@ per_minute = by_product.window(Tumbling(minutes(1))).count(name="clicks-per-minu
 per_minute.to(COUNTS)
 app.expose(per_minute)
 app.expose(clicks.count(name="clicks-per-user"))
+app.expose_hot_keys()

@@ -1,11 +1,16 @@
-"""The live page: one document that holds no data and loads nothing but `status` and `stores/`."""
+"""The live page: one document that holds no data and asks only the instance that served it."""
 
 import base64
 import hashlib
 from importlib.resources import files
 from typing import Final, NamedTuple
 
-_SCRIPTS: Final = ("show.js", "graph.js", "plots.js", "page.js")
+# They share one scope, and each may use those before it.
+_SCRIPTS: Final = (
+    *("format", "elements", "patch", "ages", "table", "requests", "contact"),
+    *("plots", "layout", "zoom", "graph"),
+    *("figures", "summary", "steps", "cluster", "stores", "feeds", "page"),
+)
 
 
 class Page(NamedTuple):
@@ -15,7 +20,8 @@ class Page(NamedTuple):
 
 
 def live_page() -> Page:
-    script, style = "\n".join(map(_read, _SCRIPTS)), _read("page.css")
+    script = "\n".join(['"use strict";', *(_read(f"{name}.js") for name in _SCRIPTS)])
+    style = _read("page.css") + _read("graph.css")
     html = _read("page.html").replace("<style></style>", f"<style>{style}</style>")
     html = html.replace("<script></script>", f"<script>{script}</script>")
     policy = (

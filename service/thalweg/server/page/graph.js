@@ -1,75 +1,114 @@
-// The topology, from left to right. Steps come each after its inputs.
+// The topology. It runs from left to right, or downward if that lets its text be larger.
 
-const BOX = { narrowest: 168, widest: 220, height: 112, gap: 32, rowGap: 22, top: 10 };
+const GRAPH = { narrowest: 184, widest: 250, gap: { ranks: 34, lanes: 18 }, smallestAcross: 0.82 };
 
-function place(steps) {
-  const places = new Map();
-  const taken = new Set();
-  for (const step of steps) {
-    const inputs = step.inputs.map((input) => places.get(input.step));
-    const column = Math.max(-1, ...inputs.map((input) => input.column)) + 1;
-    const nearest = inputs.find((input) => input.column === column - 1);
-    let row = nearest ? nearest.row : 0;
-    while (taken.has(`${column},${row}`)) row += 1;
-    taken.add(`${column},${row}`);
-    places.set(step.id, { column, row });
-  }
-  return places;
-}
+// A step without a name is known by its topic, or by its place in the code.
+const stepName = (step) =>
+  step.id === `${step.kind}-${step.id.split("-").at(-1)}` ? (step.topic ?? step.site) : step.id;
+
+// A click on it shows the step in the graph.
+const revealButton = (step) => withAttributes(make("button", "plain", stepName(step)), { "data-reveal": step.id });
+
+// Lets a line break before a dot, a colon or an underscore, and not only at a hyphen.
+const breakable = (name) => name.split(/(?=[.:_])/).flatMap((part) => [part, make("wbr", "")]);
 
 function stepBox(step, isSlowest) {
-  const lost = [[step.late, "late"], [step.dropped, "dropped"], [step.dead_lettered, "dead-lettered"]]
+  const lost = [
+    [step.late, "late"],
+    [step.dropped, "dropped"],
+    [step.dead_lettered, "dead-lettered"],
+  ]
     .filter(([count]) => count)
-    .map(([count, what]) => ` · ${amount(count)} ${what}`);
-  const named = step.id !== `${step.kind}-${step.id.split("-").at(-1)}`;
+    .map(([count, what]) => `${amount(count)} ${what}`);
   const box = make(
     "div",
-    `step${step.stateful ? " stateful" : ""}${isSlowest ? " slowest" : ""}`,
-    make("p", "kind", step.kind, ...lost),
-    make("p", "title", named ? step.id : step.topic ?? step.site),
-    make("p", "", `${amount(step.in_per_second)} in · ${amount(step.out_per_second)} out`),
-    make("p", "quiet", `p50 ${duration(step.latency?.p50)} · p99 ${duration(step.latency?.p99)}`),
-    meter(step.share),
-    isSlowest ? make("span", "badge", "slowest") : null,
+    classes({ step: true, stateful: step.stateful, slowest: isSlowest }),
+    make("div", "top", make("p", "kind", step.kind), meter(step.share)),
+    make("p", "title", ...breakable(stepName(step))),
+    make("p", "detail", `${amount(step.in_per_second)} in · ${amount(step.out_per_second)} out`),
+    make("p", "detail quiet", `p50\u00a0${duration(step.latency?.p50)} · p99\u00a0${duration(step.latency?.p99)}`),
+    lost.length && make("p", "detail warn", lost.join(" · ")),
+    isSlowest && make("span", "badge", "slowest"),
   );
-  box.dataset.step = step.id;
-  box.title = `${step.id} at ${step.site}\nmean ${duration(step.latency?.mean)}, p95 ${duration(step.latency?.p95)}${lost.join("")}`;
-  return box;
+  return withAttributes(box, { "data-step": step.id, title: `${step.id} at ${step.site}`, tabindex: -1 });
 }
 
-// An edge that skips columns runs in the gap under its row, so that it passes behind no box.
-function edgePath(from, to, width) {
-  const [x1, y1, x2, y2] = [from.x + width, from.y + BOX.height / 2, to.x, to.y + BOX.height / 2];
-  const bend = (xa, ya, xb, yb) => `C${(xa + xb) / 2} ${ya} ${(xa + xb) / 2} ${yb} ${xb} ${yb}`;
-  const lane = from.y + BOX.height + BOX.rowGap / 3;
-  const way = x2 - x1 > 2 * BOX.gap
-    ? `${bend(x1, y1, x1 + BOX.gap, lane)}H${x2 - BOX.gap}${bend(x2 - BOX.gap, lane, x2, y2)}`
-    : bend(x1, y1, x2, y2);
-  return `M${x1} ${y1}${way}m-5 -4l5 4l-5 4`;
-}
+class Graph {
+  #status = null;
+  #pointedAt = null;
+  zoom = new Zoom(byId("frame"), () => this.show(this.#status));
 
-function drawGraph(graph, steps, slowest) {
-  const places = place(steps);
-  const count = (axis) => Math.max(...[...places.values()].map((each) => each[axis])) + 1;
-  const fitting = (graph.parentElement.clientWidth + BOX.gap) / count("column") - BOX.gap;
-  const width = Math.floor(Math.max(BOX.narrowest, Math.min(BOX.widest, fitting)));
-  for (const each of places.values()) {
-    each.x = each.column * (width + BOX.gap);
-    each.y = BOX.top + each.row * (BOX.height + BOX.rowGap);
+  constructor() {
+    byId("zoom-in").addEventListener("click", () => this.zoom.to(this.zoom.scale * ZOOM.step));
+    byId("zoom-out").addEventListener("click", () => this.zoom.to(this.zoom.scale / ZOOM.step));
+    byId("zoom-fit").addEventListener("click", () => this.zoom.to(null));
+    addEventListener("click", ({ target }) => this.#reveal(target.dataset?.reveal));
+    byId("topology").addEventListener("pointerover", ({ target }) => {
+      const id = target.closest(".step")?.dataset.step ?? null;
+      if (id === this.#pointedAt) return;
+      this.#pointedAt = id;
+      this.show(this.#status);
+    });
   }
-  const edges = draw("svg", { "aria-hidden": "true" });
-  const boxes = steps.map((step) => {
-    const here = places.get(step.id);
-    for (const input of step.inputs) {
-      const line = input.side ? "side" : step.topic && step.kind !== "sink" ? "shuffle" : "";
-      const flowing = step.in_per_second ? "flowing" : "";
-      edges.append(draw("path", { class: `edge ${line} ${flowing}`, d: edgePath(places.get(input.step), here, width) }));
-    }
-    const box = stepBox(step, step.id === slowest);
-    Object.assign(box.style, { left: `${here.x}px`, top: `${here.y}px`, width: `${width}px`, height: `${BOX.height}px` });
-    return box;
-  });
-  graph.style.width = `${count("column") * (width + BOX.gap) - BOX.gap}px`;
-  graph.style.height = `${count("row") * (BOX.height + BOX.rowGap)}px`;
-  graph.replaceChildren(edges, ...boxes);
+
+  show(status) {
+    this.#status = status;
+    const { places, ranks, lanes } = placeSteps(status.steps);
+    const isDownward = this.#arrange(ranks, lanes);
+    patch(
+      byId("boxes"),
+      ...status.steps.map((step) => {
+        const { rank, lane } = places.get(step.id);
+        const box = stepBox(step, step.id === status.slowest_step);
+        box.style.gridArea = isDownward ? `${rank + 1} / ${lane + 1}` : `${lane + 1} / ${rank + 1}`;
+        return box;
+      }),
+    );
+    this.zoom.apply();
+    // Boxes grow to hold whole names, so the edges can only be drawn once the browser has laid those out.
+    if (!byId("boxes").hasAttribute("data-paused")) this.#drawEdges(status.steps, isDownward);
+  }
+
+  #reveal(id) {
+    const box = this.#boxes().get(id);
+    if (box) this.zoom.reveal(box);
+  }
+
+  #boxes() {
+    return new Map([...byId("boxes").children].map((box) => [box.dataset.step, box]));
+  }
+
+  // Sizes the columns, and returns whether the graph runs downward.
+  #arrange(ranks, lanes) {
+    const { narrowest, widest, gap, smallestAcross } = GRAPH;
+    const room = byId("frame").offsetWidth;
+    const isDownward = lanes < ranks && room < smallestAcross * ranks * (narrowest + gap.ranks);
+    const [columns, between, below] = isDownward ? [lanes, gap.lanes, gap.ranks] : [ranks, gap.ranks, gap.lanes];
+    const width = Math.floor(
+      Math.max(narrowest, Math.min(widest, (room + between - 2 * gap.lanes) / columns - between)),
+    );
+    Object.assign(byId("boxes").style, { gridAutoColumns: `${width}px`, gap: `${below}px ${between}px` });
+    return isDownward;
+  }
+
+  #drawEdges(steps, isDownward) {
+    const boxes = this.#boxes();
+    patch(
+      byId("edges"),
+      ...steps.flatMap((step) =>
+        step.inputs.map((input) =>
+          draw("path", {
+            class: classes({
+              edge: true,
+              side: input.side,
+              shuffle: step.topic && step.kind !== "sink",
+              flowing: step.in_per_second,
+              traced: [step.id, input.step].includes(this.#pointedAt),
+            }),
+            d: edgePath(boxes.get(input.step), boxes.get(step.id), isDownward, GRAPH.gap),
+          }),
+        ),
+      ),
+    );
+  }
 }

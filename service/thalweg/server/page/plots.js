@@ -1,44 +1,51 @@
-// Line plots of the last three minutes at most.
+// Line plots of the last three minutes at most. The right edge is always the present, and what is not known is a gap.
 
-const PLOT = { left: 46, top: 6, bottom: 18, shortest: 30_000, longestGap: 5000 };
+const PLOT = { left: 54, right: 4, top: 6, bottom: 18, shortest: 30_000, longest: 180_000, longestStep: 1500 };
 
 function roundedUp(value) {
   const power = 10 ** Math.floor(Math.log10(value));
   return power * [1, 2, 4, 6, 8, 10].find((multiple) => power * multiple >= value);
 }
 
-// Stretches of points with no long gap between them.
+// Runs of points with none missing between them.
 function stretches(points) {
   const found = [];
   for (const [at, point] of points.entries()) {
-    if (at === 0 || point.time - points[at - 1].time > PLOT.longestGap) found.push([]);
+    if (at === 0 || point.time - points[at - 1].time > PLOT.longestStep) found.push([]);
     found.at(-1).push(point);
   }
   return found;
 }
 
-function drawPlot(svg, history, fields, label) {
+// Each of `curves` gives a point's value, or null. A mark is drawn at each point that `isMarked`.
+function drawPlot(svg, history, now, { curves, label, isMarked = () => false }) {
   const { width, height } = svg.getBoundingClientRect();
-  const end = history.at(-1)?.time ?? 0;
-  const span = Math.max(PLOT.shortest, end - (history[0]?.time ?? 0));
-  const top = roundedUp(Math.max(2, ...history.flatMap((point) => fields.map((field) => point[field] ?? 0))));
-  const x = (time) => width - 1 - ((end - time) / span) * (width - 1 - PLOT.left);
+  const span = Math.min(PLOT.longest, Math.max(PLOT.shortest, now - (history[0]?.time ?? now)));
+  const shown = history.filter((point) => now - point.time <= span);
+  const top = roundedUp(Math.max(2, ...shown.flatMap((point) => curves.map((value) => value(point) ?? 0))));
+  const x = (time) => width - PLOT.right - ((now - time) / span) * (width - PLOT.right - PLOT.left);
   const y = (value) => PLOT.top + (1 - value / top) * (height - PLOT.top - PLOT.bottom);
 
-  const parts = [0, top / 2, top].flatMap((value) => [
-    draw("line", { class: "grid", x1: PLOT.left, x2: width, y1: y(value), y2: y(value) }),
+  const axes = [0, top / 2, top].flatMap((value) => [
+    draw("line", { class: "grid", x1: PLOT.left, x2: x(now), y1: y(value), y2: y(value) }),
     draw("text", { x: PLOT.left - 6, y: y(value) + 3.5, "text-anchor": "end" }, value ? label(value) : "0"),
   ]);
-  parts.push(
-    draw("text", { x: PLOT.left, y: height - 2 }, `${Math.round(span / 1000)} s ago`),
-    draw("text", { x: width, y: height - 2, "text-anchor": "end" }, "now"),
+  const marks = shown
+    .filter(isMarked)
+    .map(({ time }) => draw("path", { class: "abort", d: `M${x(time)} ${y(0)}V${y(top)}` }));
+  const known = (value) => stretches(shown.filter((point) => isKnown(value(point))));
+  const paths = curves.flatMap((value, index) =>
+    known(value).flatMap((points) => {
+      const line = `M${points.map((point) => `${x(point.time)} ${y(value(point))}`).join("L")}h0`;
+      const area = index === 0 ? [draw("path", { class: "area a", d: `${line}V${y(0)}H${x(points[0].time)}Z` })] : [];
+      return [...area, draw("path", { class: `curve ${"ab"[index]}`, d: line })];
+    }),
   );
-  for (const [index, field] of fields.entries()) {
-    for (const points of stretches(history.filter((point) => point[field] !== null))) {
-      const line = `M${points.map((point) => `${x(point.time)} ${y(point[field])}`).join("L")}h0`;
-      if (index === 0) parts.push(draw("path", { class: "area a", d: `${line}V${y(0)}H${x(points[0].time)}Z` }));
-      parts.push(draw("path", { class: `curve ${"ab"[index]}`, d: line }));
-    }
-  }
-  svg.replaceChildren(...parts);
+  svg.replaceChildren(
+    ...axes,
+    draw("text", { x: PLOT.left, y: height - 2 }, `${roughly(span)} ago`),
+    draw("text", { x: x(now), y: height - 2, "text-anchor": "end" }, "now"),
+    ...marks,
+    ...paths,
+  );
 }

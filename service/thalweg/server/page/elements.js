@@ -1,0 +1,46 @@
+// Makes elements. Text only ever enters the page as text nodes, so no name or key can become markup.
+
+const byId = (id) => document.getElementById(id);
+const classes = (flags) =>
+  Object.keys(flags)
+    .filter((name) => flags[name])
+    .join(" ");
+
+// A child that is null, false or empty is left out.
+function make(tag, className, ...children) {
+  const element = document.createElement(tag);
+  element.className = className;
+  element.append(...children.filter(Boolean));
+  return element;
+}
+
+function withAttributes(element, attributes) {
+  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
+  return element;
+}
+
+function draw(tag, attributes, ...children) {
+  const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  element.append(...children);
+  return withAttributes(element, attributes);
+}
+
+const pill = (tone, text) => make("span", `pill ${tone}`, text);
+const quiet = (text) => make("span", "quiet", text);
+const lines = (...texts) => make("div", "", ...texts.filter(Boolean).map((text) => make("p", "", text)));
+
+function meter(share) {
+  if (!isKnown(share)) return UNKNOWN;
+  const bar = make("i", "");
+  bar.style.width = `${share * 100}%`;
+  return make("div", "meter", make("span", "", bar), make("small", "", percent(share)));
+}
+
+const LONGEST_DATUM = 1000;
+
+// A user's key or value, as it would be typed. Of a long one, only the beginning is drawn.
+function datum(value, isCut = false) {
+  const text = typeof value === "string" ? value : JSON.stringify(value);
+  const more = (isCut || text.length > LONGEST_DATUM) && quiet(" … (cut short)");
+  return make("code", "datum", text.slice(0, LONGEST_DATUM), more);
+}

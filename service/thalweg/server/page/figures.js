@@ -1,0 +1,40 @@
+// Throughput, latency and lag, each as a figure above its plot.
+
+const CURVES = {
+  throughput: {
+    curves: [(point) => point.in_per_second, (point) => point.out_per_second],
+    label: amount,
+    isMarked: (point) => point.aborts > 0,
+  },
+  latency: { curves: [(point) => point.p50, (point) => point.p99], label: duration },
+  lag: { curves: [(point) => (point.lag_known ? point.lag : null)], label: amount },
+};
+
+function showPlots(history, now) {
+  for (const [id, plot] of Object.entries(CURVES)) drawPlot(byId(id).querySelector("svg"), history, now, plot);
+}
+
+function showFigure(id, figure, unit, note) {
+  patch(byId(id).querySelector(".figure"), make("b", "", figure), make("small", "", unit));
+  patch(byId(id).querySelector(".note"), note);
+}
+
+function showFigures({ throughput: flow, latency, lag, partial, brokers_reachable: isReachable }) {
+  const rates = flow
+    ? `${amount(flow.out_per_second)} out · average ${amount(flow.average_per_second)}` +
+      ` · peak ${amount(flow.peak_per_second)}`
+    : "No worker has reported.";
+  const unit = partial ? "a second, in the workers that report" : "records a second, over 10 s";
+  showFigure("throughput", amount(flow?.in_per_second), unit, rates);
+
+  const all = latency?.end_to_end;
+  const waits = all
+    ? `p50 in the topic ${duration(latency.topic_wait?.p50)} · for the commit ${duration(latency.commit_wait?.p50)}`
+    : "No record has been measured.";
+  showFigure("latency", duration(all?.p50), `p50 · p95 ${duration(all?.p95)} · p99 ${duration(all?.p99)}`, waits);
+  showAge("latency", latency?.age);
+
+  const lost =
+    flow && `${whole(flow.late)} late · ${whole(flow.dropped)} dropped · ${whole(flow.dead_lettered)} dead-lettered`;
+  showFigure("lag", amount(lag), isReachable ? "records not yet committed" : "unknown while Kafka is away", lost);
+}
