@@ -28,6 +28,29 @@ def test_records_come_back_as_they_were_sent(world):
     assert run.records.headers is None
 
 
+def test_a_bare_partition_has_no_timestamps_or_headers_until_it_is_assigned_again(world):
+    partition, writer, now = world.partition(), world.writer(), world.clock.now()
+    sent = Records([b"k", None], [None, b"v"], [now, now], [{"name": b"x"}, None])
+    writer.send(partition.topic, sent, 0)
+    writer.flush()
+    reader = world.reader({})
+    for bare, expected in [(True, Records(sent.keys, sent.values, [-1, -1])), (False, sent)]:
+        reader.assign({partition: 0}, bare=bare)
+        (run,) = world.drain(reader, {partition: 2})
+        assert (run.offsets, run.records) == ([0, 1], expected)
+
+
+def test_what_was_fetched_ahead_for_one_topic_is_not_taken_for_that_of_another(world):
+    kept, dropped = world.partition(), world.partition()
+    world.fill(kept, *NUMBERS)
+    world.fill(dropped, *[b"other"] * 100)
+    reader = world.reader({kept: 0, dropped: 0})
+    world.clock.sleep(0.3)
+    reader.unassign([dropped])
+    fetched = world.drain(reader, {kept: 100})
+    assert ({run.partition for run in fetched}, values(fetched)) == ({kept}, NUMBERS)
+
+
 def test_the_epoch_is_not_mistaken_for_now(world):
     partition, writer, now = world.partition(retention_ms="-1"), world.writer(), world.clock.now()
     writer.send(partition.topic, Records([b"k"] * 3, [b"v"] * 3, [0, -500, -1]))

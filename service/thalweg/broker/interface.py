@@ -122,8 +122,11 @@ class Fetched:
 class Reader(Protocol):
     """A consumer of committed records from the partitions that it is given. It joins no group and never commits."""
 
-    def assign(self, offsets: Mapping[Partition, int]) -> None:
-        """Adds partitions, to be read from these offsets."""
+    def assign(self, offsets: Mapping[Partition, int], *, bare: bool = False) -> None:
+        """Adds partitions, to be read from these offsets.
+
+        The records of a `bare` partition come without their timestamps and headers, and cost less.
+        """
 
     def unassign(self, partitions: Collection[Partition]) -> None:
         """Drops partitions, and whatever was fetched ahead for them."""

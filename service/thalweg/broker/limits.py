@@ -8,6 +8,7 @@ from typing import Final, Literal, Self
 
 from thalweg.broker.errors import RejectedError
 from thalweg.broker.interface import GroupOffset, Partition
+from thalweg.core.batch import Batch
 from thalweg.core.headers import Headers, has_lists, pairs_of
 
 MAX_METADATA: Final = 4095
@@ -16,6 +17,7 @@ USUAL_BATCH: Final = 2**19
 _UNLIMITED: Final = 2**63 - 1
 _BATCH_HEADER: Final = 61
 _LONGEST_VARINT: Final = 5
+_MOST_AROUND_A_RECORD: Final = _BATCH_HEADER + 3 + 4 * _LONGEST_VARINT
 
 
 @dataclass(frozen=True)
@@ -61,12 +63,19 @@ def sizes_over(
     limit: int, keys: Sequence[bytes | None], values: Sequence[bytes | None], headers: Sequence[Headers | None] | None
 ) -> dict[int, int]:
     """Returns the `record_size` of each row that is over `limit`. If none comes near, no Python code runs for a row."""
-    room = limit - _BATCH_HEADER - 3 - 4 * _LONGEST_VARINT - _most_in_headers(headers)
+    room = limit - _MOST_AROUND_A_RECORD - _most_in_headers(headers)
     if _longest(keys) + _longest(values) <= room:
         return {}
     rows = enumerate(zip(keys, values, headers or repeat(None), strict=False))
     sizes = {row: record_size(*parts) for row, parts in rows if len(parts[0] or b"") + len(parts[1] or b"") > room}
     return {row: size for row, size in sizes.items() if size > limit}
+
+
+def rows_over(limit: int, batch: Batch) -> dict[int, int]:
+    """Does what `sizes_over` does. Usually all the rows together are under the limit, and none has to be looked at."""
+    if not batch.headers and batch.encoded_size() <= limit - _MOST_AROUND_A_RECORD:
+        return {}
+    return sizes_over(limit, batch.keys, batch.values, batch.headers)
 
 
 def _most_in_headers(column: Sequence[Headers | None] | None) -> int:

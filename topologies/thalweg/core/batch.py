@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import compress
 from operator import itemgetter
 from typing import Any, TypeAlias
 
 from thalweg.core.headers import Headers as Headers
+from thalweg.core.sizes import size_of
 from thalweg.core.time import NO_TIME
 
 SourcePartition: TypeAlias = tuple[str, int]
@@ -38,6 +40,8 @@ class Batch:
     """
     lineage: Sequence[int] | None = None
     """In an app with dead letters, a number by which the runtime finds each row in the batches that it came from."""
+    _time_span: tuple[int, int] | None = field(default=None, init=False, repr=False, compare=False)
+    _encoded_size: int | None = field(default=None, init=False, repr=False, compare=False)
 
     @classmethod
     def released(cls, keys: list[Any], values: list[Any], times: list[int]) -> Batch:
@@ -64,11 +68,26 @@ class Batch:
     def __len__(self) -> int:
         return len(self.keys)
 
+    def time_span(self) -> tuple[int, int]:
+        """Returns the lowest and the highest time of a batch that has rows. Only the first call has to look."""
+        if self._time_span is None:
+            self._time_span = min(self.times), max(self.times)
+        return self._time_span
+
+    def encoded_size(self) -> int:
+        """Returns the bytes in the keys, values and headers of encoded rows. Only the first call has to count."""
+        if self._encoded_size is None:
+            self._encoded_size = size_of(self.keys, self.values, self.headers)
+        return self._encoded_size
+
     def with_keys(self, keys: list[Any]) -> Batch:
-        return self._with(keys, self.values)
+        return self._with(keys, self.values, self.source_watermarks)
 
     def with_values(self, values: list[Any]) -> Batch:
-        return self._with(self.keys, values)
+        return self._with(self.keys, values, self.source_watermarks)
+
+    def with_source_watermarks(self, source_watermarks: list[int]) -> Batch:
+        return self._with(self.keys, self.values, source_watermarks)
 
     def take(self, rows: Sequence[int]) -> Batch:
         """The given rows, in the given order. A row may be named twice."""
@@ -85,6 +104,24 @@ class Batch:
             list(pick(self.headers)) if self.headers else None,
             list(pick(self.timestamps)) if self.timestamps else None,
             pick(self.lineage) if self.lineage else None,
+        )
+
+    def where(self, passed: list[bool]) -> Batch:
+        """The rows for which `passed` is true."""
+        if (count := passed.count(True)) == len(self):
+            return self
+        if count < len(self) // 2:  # `take` costs more for each row, but only for those that it keeps.
+            return self.take(list(compress(range(len(self)), passed)))
+        return Batch(
+            list(compress(self.keys, passed)),
+            list(compress(self.values, passed)),
+            list(compress(self.times, passed)),
+            list(compress(self.source_watermarks, passed)),
+            list(compress(self.sources, passed)),
+            list(compress(self.offsets, passed)),
+            list(compress(self.headers, passed)) if self.headers else None,
+            list(compress(self.timestamps, passed)) if self.timestamps else None,
+            list(compress(self.lineage, passed)) if self.lineage else None,
         )
 
     def without(self, rows: Sequence[int]) -> Batch:
@@ -104,15 +141,17 @@ class Batch:
             self.lineage[start:stop] if self.lineage else None,
         )
 
-    def _with(self, keys: list[Any], values: list[Any]) -> Batch:
-        return Batch(
+    def _with(self, keys: list[Any], values: list[Any], source_watermarks: list[int]) -> Batch:
+        batch = Batch(
             keys,
             values,
             self.times,
-            self.source_watermarks,
+            source_watermarks,
             self.sources,
             self.offsets,
             self.headers,
             self.timestamps,
             self.lineage,
         )
+        batch._time_span = self._time_span
+        return batch

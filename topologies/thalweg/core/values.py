@@ -34,7 +34,7 @@ class Windowed(Generic[V_co]):
         fields["start"], fields["end"], fields["value"], fields["timing"] = start, end, value, timing
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class Origin:
     """The topic, partition and offset that a record was read from."""
 
@@ -42,8 +42,12 @@ class Origin:
     partition: int
     offset: int
 
+    def __init__(self, topic: str, partition: int, offset: int) -> None:
+        fields = self.__dict__
+        fields["topic"], fields["partition"], fields["offset"] = topic, partition, offset
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, init=False)
 class Record(Generic[K_co, V_co]):
     """A value together with its key and metadata, as `Stream.records` and `Driver.read_records` give it."""
 
@@ -54,6 +58,13 @@ class Record(Generic[K_co, V_co]):
     headers: Mapping[str, bytes]
     origin: Origin | None
     """Where the record was read from. It is `None` for a record that a window or a timer made."""
+
+    def __init__(
+        self, key: K_co, value: V_co, timestamp: int, headers: Mapping[str, bytes], origin: Origin | None
+    ) -> None:
+        fields = self.__dict__
+        fields["key"], fields["value"], fields["timestamp"] = key, value, timestamp
+        fields["headers"], fields["origin"] = headers, origin
 
 
 @dataclass(frozen=True)

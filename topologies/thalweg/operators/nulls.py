@@ -6,7 +6,7 @@ from types import NoneType
 from typing import Any
 
 from thalweg.core.batch import Batch
-from thalweg.core.codec import Codec
+from thalweg.core.codec import Codec, Serde
 from thalweg.core.serdes import not_null
 from thalweg.core.typed import TypedCodec
 from thalweg.core.verify import checked_encoder, encode_all_checked
@@ -47,7 +47,7 @@ def apply_present(ctx: Rejecting, fn: Callable[[Any], Any], batch: Batch, column
 
 def encode_present(ctx: Rejecting, codec: Codec[Any], batch: Batch, column: list[Any]) -> tuple[Batch, list[Any]]:
     """Encodes a column for a store or a repartition topic, and rejects the rows whose item would not come back."""
-    if codec.needs_check and isinstance(not_null(codec), TypedCodec) and not has_null(column):
+    if isinstance(not_null(codec), TypedCodec) and not has_null(column):
         with suppress(Exception):
             return batch, encode_all_checked(codec, column)
     return apply_present(ctx, checked_encoder(codec), batch, column)
@@ -59,6 +59,15 @@ def encode_each(codec: Codec[Any], column: Sequence[Any]) -> list[bytes]:
         with suppress(Exception):
             return encode_all_checked(codec, column)
     return for_each_row(checked_encoder(codec), column)
+
+
+def encode_keys(ctx: Rejecting, serde: Serde[Any], batch: Batch, keys: list[Any]) -> tuple[Batch, list[Any]]:
+    """Does what `apply_present` does with the serde's `encode`, but natively for keys such as ints and tuples."""
+    if isinstance(serde, TypedCodec) and not has_null(keys):
+        with suppress(Exception):
+            if encoded := serde.encode_exact(keys):
+                return batch, encoded
+    return apply_present(ctx, serde.encode, batch, keys)
 
 
 def _keep_present(ctx: StepContext, batch: Batch, column: list[Any], reason: str) -> Batch:

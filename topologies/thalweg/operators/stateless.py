@@ -1,11 +1,11 @@
 """Steps that keep nothing between rows."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from itertools import compress, islice, repeat
-from operator import not_
-from typing import Any, ClassVar, Final, TypeAlias
+from itertools import islice, repeat
+from operator import countOf, not_
+from typing import Any, ClassVar, Final
 
 from thalweg.core.batch import Batch, Headers
 from thalweg.core.codec import Codec, SerdeContext
@@ -15,11 +15,9 @@ from thalweg.core.pausing import with_pauses
 from thalweg.core.serdes import MaybeCodec, NoCodec
 from thalweg.core.values import Origin, Record
 from thalweg.operators.isolation import apply
-from thalweg.operators.nulls import apply_present, encode_present
+from thalweg.operators.nulls import apply_present, encode_keys, encode_present
 from thalweg.operators.operator import BATCH_ROWS, Operator, OperatorSpec, StepContext
 from thalweg.operators.plan import Output
-
-_Encode: TypeAlias = Callable[[Any], bytes]
 
 OTHERS: Final = 2
 """The output of `branch` for rows that fail the test."""
@@ -77,7 +75,8 @@ class Peek(FunctionSpec):
 
 class Filter(FunctionSpec):
     def process(self, ctx: StepContext, batch: Batch, port: int) -> None:
-        ctx.emit(_where(*_tested(ctx, self.fn, batch)))
+        batch, passed = _tested(ctx, self.fn, batch)
+        ctx.emit(batch.where(passed))
 
 
 class Branch(FunctionSpec):
@@ -85,8 +84,8 @@ class Branch(FunctionSpec):
 
     def process(self, ctx: StepContext, batch: Batch, port: int) -> None:
         batch, passed = _tested(ctx, self.fn, batch)
-        ctx.emit(_where(batch, passed))
-        ctx.emit(_where(batch, map(not_, passed)), OTHERS)
+        ctx.emit(batch.where(passed))
+        ctx.emit(batch.where(list(map(not_, passed))), OTHERS)
 
 
 @dataclass(frozen=True)
@@ -94,7 +93,7 @@ class OfType(StatelessSpec):
     cls: type
 
     def process(self, ctx: StepContext, batch: Batch, port: int) -> None:
-        ctx.emit(_where(batch, map(isinstance, batch.values, repeat(self.cls))))
+        ctx.emit(batch.where(list(map(isinstance, batch.values, repeat(self.cls)))))
 
 
 class FlatMap(FunctionSpec):
@@ -165,7 +164,7 @@ class AsRecords(StatelessSpec):
 
     def process(self, ctx: StepContext, batch: Batch, port: int) -> None:
         batch, keys = _key_objects(ctx, self.key, batch)
-        headers = [dict(row or ()) for row in batch.headers or repeat(None, len(batch))]
+        headers = [dict(row) if row else {} for row in batch.headers or repeat(None, len(batch))]
         origins = [
             source and Origin(*source, offset) for source, offset in zip(batch.sources, batch.offsets, strict=True)
         ]
@@ -245,36 +244,23 @@ class SinkWriter(Operator):
         super().__init__(ctx)
         self._key, self._topic = key, output.topic
         topic_key = output.key.on_topic(SerdeContext(output.topic, "key", ctx.registry))
-        self._encode_key = None if key == output.key and topic_key is output.key else topic_key.encode
+        self._topic_key = None if key == output.key and topic_key is output.key else topic_key
         self._encode_value = output.value.on_topic(SerdeContext(output.topic, "value", ctx.registry)).encode
 
     def process(self, batch: Batch, port: int) -> None:
-        if self._encode_key is not None:
+        if self._topic_key is not None:
             batch, keys = _key_objects(self.ctx, self._key, batch)
+            batch, keys = encode_keys(self.ctx, self._topic_key, batch.with_keys(keys), keys)
             batch = batch.with_keys(keys)
-        if batch := _encoded(self.ctx, batch, self._encode_key, self._encode_value):
-            self.ctx.write(self._topic, batch)
+        batch, values = apply_present(self.ctx, self._encode_value, batch, batch.values)
+        if batch:
+            self.ctx.write(self._topic, batch.with_values(values))
 
 
 def _tested(ctx: StepContext, test: Callable[[Any], object], batch: Batch) -> tuple[Batch, list[bool]]:
     batch, answers = apply(ctx, test, batch, batch.values)
-    return apply(ctx, bool, batch, answers)
-
-
-def _where(batch: Batch, passed: Iterable[bool]) -> Batch:
-    rows = list(compress(range(len(batch)), passed))
-    return batch if len(rows) == len(batch) else batch.take(rows)
+    return (batch, answers) if countOf(map(type, answers), bool) == len(answers) else apply(ctx, bool, batch, answers)
 
 
 def _key_objects(ctx: StepContext, key: MaybeCodec, batch: Batch) -> tuple[Batch, list[Any]]:
     return (batch, batch.keys) if isinstance(key, NoCodec) else apply_present(ctx, key.decode, batch, batch.keys)
-
-
-def _encoded(ctx: StepContext, batch: Batch, encode_key: _Encode | None, encode_value: _Encode | None) -> Batch:
-    if encode_key is not None:
-        batch, keys = apply_present(ctx, encode_key, batch, batch.keys)
-        batch = batch.with_keys(keys)
-    if encode_value is not None:
-        batch, values = apply_present(ctx, encode_value, batch, batch.values)
-        batch = batch.with_values(values)
-    return batch

@@ -22,7 +22,7 @@ _MESSAGE_OVERHEAD: Final = 400
 """Roughly the bytes that librdkafka holds for a fetched message, beyond its content."""
 _MAX_BATCH: Final = 1_000_000
 
-_second = itemgetter(1)
+_first, _second = itemgetter(0), itemgetter(1)
 
 
 class KafkaReader:
@@ -56,13 +56,15 @@ class KafkaReader:
         self._context = context
         self._consumer = context.open(Consumer, "consumer", defaults, fixed)
         self._positions: dict[Partition, int] = {}
+        self._bare: set[Partition] = set()
         self._out_of_range: set[Partition] = set()
         self._failure: BrokerError | None = None
         self._known_counts: dict[str, int] = {}
         self._topic_watch = TopicWatch(context)
 
-    def assign(self, offsets: Mapping[Partition, int]) -> None:
+    def assign(self, offsets: Mapping[Partition, int], *, bare: bool = False) -> None:
         self.unassign(offsets)
+        self._bare.update(offsets if bare else ())
         for topic, number in sorted(offsets, reverse=True):
             if number >= self._known_counts.get(topic, 0):
                 self._known_counts[topic] = max(number + 1, self._look_up(topic))
@@ -76,6 +78,7 @@ class KafkaReader:
             with self._context.translating("unassign partitions"):
                 self._consumer.incremental_unassign([TopicPartition(*partition) for partition in active])
             self._out_of_range.difference_update(active)
+            self._bare.difference_update(active)
         for partition in partitions:
             self._positions.pop(partition, None)
 
@@ -101,7 +104,7 @@ class KafkaReader:
             self._failure = self._failure or self._context.refusal()
             self._raise_failure()
             return []
-        fetched = [_unpack(partition, run) for partition, run in _runs(messages)]
+        fetched = [_unpack(partition, run, bare=partition in self._bare) for partition, run in self._runs(messages)]
         for run in fetched:
             self._advance(run.partition, run.offsets[-1] + 1)
         return fetched
@@ -176,6 +179,13 @@ class KafkaReader:
         elif code not in TRANSIENT and code != KafkaError.GROUP_AUTHORIZATION_FAILED:
             self._failure = self._context.translate(error, f"read topic {topic!r}")
 
+    def _runs(self, messages: list[Message]) -> Iterator[tuple[Partition, list[Message]]]:
+        """Cuts the messages where the partition changes. With only one topic, a partition's number tells enough."""
+        one_topic = len(set(map(_first, self._positions))) == 1
+        for number, group in groupby(messages, Message.partition):
+            for run in [list(group)] if one_topic else [list(run) for _, run in groupby(group, Message.topic)]:
+                yield Partition(run[0].topic() or "", number or 0), run
+
     def _raise_failure(self) -> None:
         if self._out_of_range:
             raise OutOfRangeError(*min(self._out_of_range))
@@ -184,28 +194,18 @@ class KafkaReader:
             raise failure
 
 
-def _runs(messages: list[Message]) -> Iterator[tuple[Partition, list[Message]]]:
-    topics: list[Any] = list(map(Message.topic, messages))
-    numbers: list[Any] = list(map(Message.partition, messages))
-    if numbers.count(numbers[0]) == topics.count(topics[0]) == len(messages):
-        yield Partition(topics[0], numbers[0]), messages
-        return
-    start = 0
-    for partition, run in groupby(zip(topics, numbers, strict=True)):
-        end = start + len(list(run))
-        yield Partition(*partition), messages[start:end]
-        start = end
+def _unpack(partition: Partition, messages: list[Message], *, bare: bool) -> Fetched:
+    keys, values = list(map(Message.key, messages)), list(map(Message.value, messages))
+    if bare:
+        return Fetched(partition, _offsets(messages), Records(keys, values, [-1] * len(keys)))
+    timestamps = list(map(_second, map(Message.timestamp, messages)))
+    return Fetched(partition, _offsets(messages), Records(keys, values, timestamps, _headers(messages)))
 
 
-def _unpack(partition: Partition, messages: list[Message]) -> Fetched:
-    offsets: list[Any] = list(map(Message.offset, messages))
-    records = Records(
-        list(map(Message.key, messages)),
-        list(map(Message.value, messages)),
-        list(map(_second, map(Message.timestamp, messages))),
-        _headers(messages),
-    )
-    return Fetched(partition, offsets, records)
+def _offsets(messages: list[Message]) -> list[Any]:
+    """Offsets rise within a partition, so the first and the last show whether there is a gap."""
+    span = range(messages[0].offset() or 0, (messages[-1].offset() or 0) + 1)
+    return list(span if len(span) == len(messages) else map(Message.offset, messages))
 
 
 def _headers(messages: list[Message]) -> list[Headers | None] | None:

@@ -17,10 +17,12 @@ class MemoryReader:
         self._process = process
         self._positions: dict[Partition, int] = {}
         self._ends: dict[Partition, int] = {}
+        self._bare: dict[Partition, bool] = {}
 
     @call("reader.assign")
-    def assign(self, offsets: Mapping[Partition, int]) -> None:
+    def assign(self, offsets: Mapping[Partition, int], *, bare: bool = False) -> None:
         self._positions.update(sorted(offsets.items()))
+        self._bare.update(dict.fromkeys(offsets, bare))
 
     @call("reader.unassign")
     def unassign(self, partitions: Collection[Partition]) -> None:
@@ -41,6 +43,8 @@ class MemoryReader:
             if records:
                 limit -= len(records)
                 _, offsets, keys, values, timestamps, headers = map(list, zip(*records, strict=True))
+                if self._bare[partition]:
+                    timestamps, headers = [-1] * len(keys), []
                 columns = Records(keys, values, timestamps, headers if any(headers) else None)
                 fetched.append(Fetched(partition, offsets, columns))
         return fetched

@@ -41,14 +41,15 @@ class LogReader:
             for fetched in self._sizer.read(wait):
                 self._fetched.setdefault(fetched.partition, []).append(fetched)
 
-    def read(self, starts: Offsets, ends: Offsets | None) -> Reading[Fetched]:
+    def read(self, starts: Offsets, ends: Offsets | None, *, bare: bool = False) -> Reading[Fetched]:
         """Yields the committed records from `starts` up to at least `ends`, or for ever if there are none.
 
         It ends by position, since markers, aborted records and compacted ones are never delivered.
+        With `bare`, the records come without their timestamps and headers.
         """
         unread = {partition: at for partition, at in starts.items() if ends is None or at < ends[partition]}
         if unread:
-            self._reader.assign(unread)
+            self._reader.assign(unread, bare=bare)
             self.positions.update(unread)
             self.moves += 1
         while unread:

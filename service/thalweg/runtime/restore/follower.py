@@ -75,7 +75,7 @@ class ChangelogFollower:
         starts = {changelogs[store]: position.offset for store, position in positions.items()}
         self.done, self.total = 0, sum(ends[partition] - start for partition, start in starts.items())
         torn: dict[str, set[bytes]] = {}
-        for fetched in self._logs.read(starts, ends):
+        for fetched in self._logs.read(starts, ends, bare=True):
             if fetched is None:
                 yield
                 continue

@@ -140,7 +140,8 @@ class Standby:
         starts = {changelog: positions[store].offset for changelog, store in store_of.items()}
         changes: dict[str, Changes] = {}
         size = 0
-        for fetched in self._logs.read(starts, {changelog: until[store] for changelog, store in store_of.items()}):
+        ends = {changelog: until[store] for changelog, store in store_of.items()}
+        for fetched in self._logs.read(starts, ends, bare=True):
             if fetched is None:
                 yield True
                 continue

@@ -3,17 +3,18 @@
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import repeat
-from operator import mul, sub
+from operator import countOf, mul, sub
 from typing import Any, Final, TypeAlias, cast
 
 import msgspec
 
 from thalweg.broker.interface import Fetched
 from thalweg.core.batch import Batch
-from thalweg.core.codec import Registry, SerdeContext
+from thalweg.core.codec import Codec, Registry, SerdeContext
 from thalweg.core.errors import BadRecordError
 from thalweg.core.headers import UnreadableHeaders
 from thalweg.core.pausing import with_pauses
+from thalweg.core.serdes import BYTES, TEXT
 from thalweg.core.time import (
     CLEARLY_MILLIS,
     END_OF_TIME,
@@ -72,8 +73,7 @@ class Decoder:
         if not all(raw.values) or UnreadableHeaders in map(type, raw.headers or ()):
             raise BadRecordError
         if source.key.verbatim:
-            for _ in map(source.key.decode, filter(None, keys)):
-                pass
+            _check_verbatim(source.key, keys)
         else:
             stored = {key: self._stored_key(key) for key in set(keys)}
             keys = list(map(stored.__getitem__, keys))
@@ -85,19 +85,20 @@ class Decoder:
         times = raw.times
         if source.event_time is not None:
             times = _mapped(source.event_time, values)
-            if set(map(type, times)) != {int}:
+            if countOf(map(type, times), int) < len(times):
                 times = list(map(epoch_millis, times))
-        lowest, highest = min(times), max(times)
+        rows = Batch(keys, values, times, raw.source_watermarks, raw.sources, raw.offsets, raw.headers, raw.timestamps)
+        lowest, highest = rows.time_span()
         clear_of_seconds = lowest >= LOOKS_LIKE_SECONDS.stop or highest < LOOKS_LIKE_SECONDS.start
         if lowest < 0 or not clear_of_seconds or highest > min(now + source.max_future, LATEST_TIME):
             raise BadRecordError
-        if not source.trust_event_time and highest > min(raw.times) + source.max_future:
+        if times is not raw.times and not source.trust_event_time and highest > min(raw.times) + source.max_future:
             stamps = raw.times
             if lowest >= LOOKS_LIKE_SECONDS.stop and all(map(LOOKS_LIKE_SECONDS.__contains__, stamps)):
                 stamps = list(map(mul, stamps, repeat(1000)))
             if max(map(sub, times, stamps)) > source.max_future:
                 raise BadRecordError
-        return Batch(keys, values, times, raw.source_watermarks, raw.sources, raw.offsets, raw.headers, raw.timestamps)
+        return rows
 
     def _one_by_one(self, raw: Batch, now: int, reject: Reject) -> Batch:
         source = self._source
@@ -131,6 +132,13 @@ class Decoder:
     def _stored_key(self, data: bytes | None) -> bytes | None:
         key = None if data is None else _decoded("key", self._key_on_topic.decode, data)
         return None if key is None else self._source.key.encode(key)
+
+
+def _check_verbatim(codec: Codec[Any], keys: list[bytes | None]) -> None:
+    """Raises if a key that is stored as it comes does not decode."""
+    present = list(filter(None, keys))
+    if not (codec in (TEXT, BYTES) and b"".join(present).isascii()):
+        codec.decode_all(present)
 
 
 def _mapped(fn: Callable[[Any], Any], items: list[Any]) -> list[Any]:

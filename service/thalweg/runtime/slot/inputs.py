@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from thalweg.broker.interface import Fetched, Partition
@@ -226,14 +225,14 @@ class SourceInput(Input):
         if self.source.processing_time:
             return rows
         watermarks: list[int] = []
-        watermark, out_of_order, note = self.watermark, self.source.out_of_order, watermarks.append
+        watermark, out_of_order = self.watermark, self.source.out_of_order
         highest = watermark + out_of_order
         for time in times:
-            note(watermark)
+            watermarks.append(watermark)
             if time > highest:
                 highest, watermark = time, time - out_of_order
         self.watermark = watermark
-        return replace(rows, source_watermarks=watermarks)
+        return rows.with_source_watermarks(watermarks)
 
     def _with_nulls(self, rows: Batch) -> Batch:
         """Handles a batch with tombstones, which move no watermark."""

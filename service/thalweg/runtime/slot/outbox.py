@@ -8,11 +8,10 @@ from operator import ne
 from typing import Final, NamedTuple
 
 from thalweg.broker.interface import Records
-from thalweg.broker.limits import sizes_over
+from thalweg.broker.limits import rows_over
 from thalweg.core.batch import Batch
 from thalweg.core.clock import Clock
 from thalweg.core.codec import Registry
-from thalweg.core.sizes import size_of
 from thalweg.core.time import HOUR, format_time
 from thalweg.core.watermarks import Watermark
 from thalweg.operators.combining.combiner import Split, combiner_for
@@ -93,7 +92,7 @@ class Outbox:
         if topic not in self._framed_topics:
             return self._limits.refusals(topic, batch, _stamps)
         reason = f"its result is over the {LARGEST_ROW:,} bytes that {topic!r} takes; shrink it"
-        return dict.fromkeys(sizes_over(LARGEST_ROW, batch.keys, batch.values, batch.headers), reason)
+        return dict.fromkeys(rows_over(LARGEST_ROW, batch), reason)
 
     def for_followers(self, topic: str, batch: Batch, watermark: int) -> Batch:
         """Notes in a header whatever a row's Kafka timestamp will not say: that it is late, or its true time."""
@@ -115,7 +114,7 @@ class Outbox:
     @stageable
     def write(self, topic: str, batch: Batch) -> None:
         times = _stamps(batch, now := self._clock.now())
-        if topic in self._retention and (oldest := min(times)) < now - self._retention[topic]:
+        if topic in self._retention and (oldest := max(batch.time_span()[0], 0)) < now - self._retention[topic]:
             del self._retention[topic]
             log.warning(
                 "a result for %r is stamped %s, which is older than that topic's retention, so Kafka will delete it at "
@@ -206,7 +205,7 @@ class Outbox:
             buffer.clear()
 
     def _grew(self, batch: Batch, more: int = 0) -> None:
-        size = size_of(batch.keys, batch.values, batch.headers) + _ROW_OVERHEAD * len(batch) + more
+        size = batch.encoded_size() + _ROW_OVERHEAD * len(batch) + more
         self._held_bytes += size
         self.written_bytes += size
         if not self.holds and self._held_bytes >= self._send_at:
@@ -219,9 +218,9 @@ def _framed(topic: str, partition: int, packed: list[bytes], now: int) -> Outgoi
 
 def _stamps(batch: Batch, now: int) -> list[int]:
     """Returns the Kafka timestamps for these rows."""
-    times = batch.times
-    if max(times) > now:
+    times, (oldest, newest) = batch.times, batch.time_span()
+    if newest > now:
         # Brokers refuse a timestamp far ahead, where a window may end and where `max_future` may let a record be.
         rows = zip(times, batch.sources, strict=True)
         times = [time if source and time < now + _SAFELY_AHEAD else min(time, now) for time, source in rows]
-    return [max(time, 0) for time in times] if min(times) < 0 else times
+    return [max(time, 0) for time in times] if oldest < 0 else times

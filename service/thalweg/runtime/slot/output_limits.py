@@ -12,7 +12,7 @@ from thalweg.broker.errors import (
     UnavailableError,
 )
 from thalweg.broker.interface import Broker
-from thalweg.broker.limits import USUAL_BATCH, TopicLimits, sizes_over
+from thalweg.broker.limits import USUAL_BATCH, TopicLimits, rows_over
 from thalweg.core.batch import Batch
 from thalweg.core.clock import Clock
 from thalweg.core.time import format_time
@@ -104,7 +104,7 @@ class OutputLimits:
     def _refusals(self, topic: str, batch: Batch, stamps: Callable[[Batch, int], list[int]]) -> dict[int, str]:
         output, now = self._outputs[topic], self._clock.now()
         limits, found = output.limits, {}
-        for row, size in sizes_over(self.batch_bytes, batch.keys, batch.values, batch.headers).items():
+        for row, size in rows_over(self.batch_bytes, batch).items():
             if size > limits.largest:
                 found[row] = self._too_large(topic, size)
             elif size > output.largest_sent:
@@ -112,7 +112,8 @@ class OutputLimits:
         if limits.needs_key and has_null(batch.keys):
             reason = f"its result has no key, which the compacted topic {topic!r} needs; give it one with with_key"
             found |= {row: reason for row, key in enumerate(batch.keys) if key is None}
-        if min(batch.times) < now - limits.before or max(batch.times) > now + limits.after:
+        oldest, newest = batch.time_span()
+        if oldest < now - limits.before or newest > now + limits.after:
             for row, stamp in enumerate(stamps(batch, now)):
                 if side := limits.time_fault(stamp, now):
                     found[row] = (

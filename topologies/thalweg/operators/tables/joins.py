@@ -7,7 +7,7 @@ from typing import Any
 from thalweg.core.batch import Batch
 from thalweg.core.serdes import copier
 from thalweg.operators.isolation import apply, isolate_failures
-from thalweg.operators.nulls import apply_present, drop_nulls, has_null
+from thalweg.operators.nulls import apply_present, drop_nulls, encode_keys, has_null
 from thalweg.operators.operator import Operator, OperatorSpec, Section, StepContext
 from thalweg.operators.plan import GlobalSource
 from thalweg.operators.storage.keys import whole_key
@@ -67,12 +67,12 @@ class Lookup(Operator):
         super().__init__(ctx)
         self._spec, source = spec, spec.table.source
         self._rows = ctx.store(spec.table.name, Section(0, source.value, whole_key))
-        self._encode_key, self._copy = source.key.encode, copier(source.value)
+        self._key, self._copy = source.key, copier(source.value)
 
     def process(self, batch: Batch, port: int) -> None:
         batch = drop_nulls(self.ctx, batch, keys=False)
         batch, keys = apply(self.ctx, self._spec.key, batch, batch.values)
-        batch, keys = apply_present(self.ctx, self._encode_key, batch, keys)
+        batch, keys = encode_keys(self.ctx, self._key, batch, keys)
         if has_null(keys):
             rows = [None if key is None else self._rows.get(key) for key in keys]
         else:

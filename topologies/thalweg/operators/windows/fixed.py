@@ -84,7 +84,7 @@ class FixedWindows(WindowOperator):
 
     def late_rows(self, batch: Batch) -> list[int]:
         grid, lateness, watermark = self._grid, self._lateness, self.ctx.watermark
-        if max(max(batch.source_watermarks), watermark) < grid.end_after(min(batch.times)) + lateness:
+        if max(max(batch.source_watermarks), watermark) < grid.end_after(batch.time_span()[0]) + lateness:
             return []
         times, source_watermarks = batch.times, batch.source_watermarks
         behind = rows_behind(batch, watermark)
@@ -106,7 +106,7 @@ class FixedWindows(WindowOperator):
 
     def _add_with(self, aggregator: BatchAggregator[Any], batch: Batch, items: Sequence[Any]) -> None:
         grid, keys = self._grid, batch.keys
-        first, last = grid.panes_of((min(batch.times), max(batch.times)))
+        first, last = grid.panes_of(batch.time_span())
         if self._overlap and not self._by_panes:
             places = [(start, row) for row, time in enumerate(batch.times) for start in grid.starts_holding(time)]
             store_keys = [pack_time(start) + keys[row] for start, row in places]
