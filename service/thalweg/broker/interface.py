@@ -187,7 +187,7 @@ class Member(Protocol):
         """
 
 
-class Background(Protocol):
+class BackgroundSteps(Protocol):
     """Steps that are taken in order while the caller does other work, until one of them raises."""
 
     def has_ended(self) -> bool:
@@ -228,7 +228,7 @@ class Writer(Protocol):
     def commit(self) -> None:
         """Commits the transaction. After `UnavailableError` the outcome is unknown: call it again, and do not abort."""
 
-    def in_background(self, steps: Sequence[Callable[[], object]]) -> Background:
+    def in_background(self, steps: Sequence[Callable[[], object]]) -> BackgroundSteps:
         """Lends a transactional writer to these steps. Until they have ended, the caller may only `close` it."""
 
     def abort(self) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 
 class BackgroundThread:
-    """A `Background` whose thread does not hold up the exit of the process."""
+    """A `BackgroundSteps` whose thread does not hold up the exit of the process."""
 
     def __init__(self, steps: Sequence[Callable[[], object]]) -> None:
         self._error: Exception | None = None

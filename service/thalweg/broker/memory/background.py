@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 
 class PolledBackground:
-    """A `Background` that gets on only while it is asked whether it has ended."""
+    """A `BackgroundSteps` that gets on only while it is asked whether it has ended."""
 
     def __init__(self, steps: Sequence[Callable[[], object]], delay: Callable[[], int]) -> None:
         """`delay` gives how often it is to be asked in vain before each step, and after the last."""

@@ -18,7 +18,7 @@ from thalweg.broker.errors import (
     UnavailableError,
     WriterLostError,
 )
-from thalweg.broker.interface import Background, Broker, Member, Partition, Records, Writer
+from thalweg.broker.interface import BackgroundSteps, Broker, Member, Partition, Records, Writer
 from thalweg.core.clock import Clock
 from thalweg.core.errors import ThalwegError
 from thalweg.core.sizes import size_of
@@ -78,7 +78,7 @@ class Committer(ABC):
         self._timeout = settings.transaction_timeout
         self._begun_at: float | None = None
         self._outcome: CommitOutcome | None = None
-        self._flight: Background | None = None
+        self._flight: BackgroundSteps | None = None
         """The steps of a commit that the writer is lent to. After a failure it stays, and blocks all that follows."""
         self._held: list[Outgoing] = []
         self._held_bytes, self._most_held = 0, buffer_bytes
