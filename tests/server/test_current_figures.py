@@ -122,7 +122,8 @@ def test_in_a_hang_rates_fall_to_nothing_and_the_lag_goes_on_growing(rig, tmp_pa
     assert "in work" in look.worker["stuck"]["where"]
     assert min(look.status["age"], look.worker["age"], 1000 * look.metric("report_age_seconds")) > 10_000
     assert (look.worker["busy"] > 0.95, look.worker["backpressure"] < 0.05) == (True, True)
-    assert look.metric("records_in_total") == look.committed
+    # The worker has not heard of a commit that was in flight as it hung.
+    assert 0 <= look.committed - look.metric("records_in_total") < 400
     check_alerts(looks[-7:], tmp_path, fire=["ThalwegStuck", "ThalwegStalled", "ThalwegFallingBehind"])
 
 
