@@ -1,23 +1,17 @@
 """The sending end of a shuffle."""
 
 from collections.abc import Collection, Sequence
-from itertools import islice
-from typing import Final
 
 from thalweg.core.batch import Batch
 from thalweg.core.clock import Clock
 from thalweg.core.codec import Registry
-from thalweg.core.sizes import size_of
 from thalweg.operators.combining.combiner import Combiner, Split
 from thalweg.operators.plan import Step
 from thalweg.runtime.deployment.topics import Layout
 from thalweg.runtime.formats import frames
 from thalweg.runtime.metrics import sample
+from thalweg.runtime.slot.key_places import KeyPlaces
 from thalweg.runtime.slot.watermark_sender import WatermarkSender
-
-_PLACE_OVERHEAD: Final = 100
-_PLACES_BYTES: Final = 6 * 2**20
-"""For the remembered partitions of keys, in all of a worker's shuffles together."""
 
 
 class ShuffleBuffer:
@@ -33,10 +27,7 @@ class ShuffleBuffer:
         self.topic = layout.names.read_by(shuffle)
         self.watermarks = WatermarkSender(shuffle, layout.plan, layout.widths[shuffle], clock)
         self._only_for = layout.plan.only_counted.get(shuffle, [])
-        self._place = layout.placement(shuffle, registry)
-        self._places: dict[bytes | None, int] = {None: 0}
-        self._room_for_places = self._most_for_places = _PLACES_BYTES // len(layout.plan.shuffles)
-        self._partitions = range(layout.widths[shuffle])
+        self._places = KeyPlaces(shuffle, layout, registry)
         self.clear()
 
     def clear(self) -> None:
@@ -78,7 +69,7 @@ class ShuffleBuffer:
         ingest_times = sample(self._ingest_times, 8)
         spans, self._batches, self._ingest_times, self._spans = self._spans, [], [], []
         combined = self.combiner.take() if self.combiner else Batch.joined([])
-        by_partition = zip(self._rows_by_partition(rows.keys), self._rows_by_partition(combined.keys), strict=True)
+        by_partition = zip(*map(self._places.rows_by_partition, (rows.keys, combined.keys)), strict=True)
         for partition, (numbers, folded) in enumerate(by_partition):
             if numbers:
                 # Watermarks speak of what comes after them, so they go in the partition's last frame.
@@ -89,17 +80,3 @@ class ShuffleBuffer:
                 news = self.watermarks.news_for(partition)
                 packed = frames.pack_combined(combined.take(folded), news, ingest_times, self.combiner.names)
                 self._frames.setdefault(partition, []).extend(packed)
-
-    def _rows_by_partition(self, keys: list[bytes | None]) -> list[list[int]]:
-        """Returns the numbers of the rows for each partition."""
-        if self._room_for_places < 0:
-            self._places, self._room_for_places = {None: 0}, self._most_for_places
-        places, known = self._places, len(self._places)
-        numbers: list[list[int]] = [[] for _ in self._partitions]
-        for number, key in enumerate(keys):
-            if (partition := places.get(key)) is None:
-                partition = places[key] = self._place(key or b"")
-            numbers[partition].append(number)
-        new = list(islice(reversed(places), len(places) - known))
-        self._room_for_places -= size_of(new, (), None) + _PLACE_OVERHEAD * len(new)
-        return numbers

@@ -105,4 +105,7 @@ def combiner_for(plan: Plan, shuffle: Step, *, eager: bool) -> Combiner | None:
 
 
 def _nulls(column: list[Any]) -> list[int]:
-    return [row for row, item in enumerate(column) if item is None] if has_null(column) else []
+    # Values that were left out are all the one empty string, which is far quicker to count than to inspect.
+    if (column[0] == b"" and column.count(b"") == len(column)) or not has_null(column):
+        return []
+    return [row for row, item in enumerate(column) if item is None]
