@@ -122,6 +122,14 @@ def test_a_light_load_goes_whole():
         assert rows_sent(driver._broker) == (10, 0)
 
 
+def test_the_users_functions_run_only_once_for_a_batch_whose_keys_rarely_repeat():
+    seen = []
+    app = regrouped(lambda rows: total(rows, lambda n: seen.append(n) or n), key=lambda n: str(n // 2))
+    with Choosing(app, None, partitions=1, now=START) as driver:
+        send(driver, range(40))
+        assert (rows_sent(driver._broker), seen) == ((40, 0), list(range(40)))
+
+
 def test_it_rests_while_keys_rarely_repeat_and_then_tries_again(monkeypatch):
     monkeypatch.setattr(combiner, "_TRIAL", 50)
     with Choosing(regrouped(count_windows, key=str), None, partitions=1, now=START) as driver:

@@ -7,7 +7,7 @@ from typing import Any
 
 from thalweg.core.batch import Batch
 from thalweg.core.codec import Codec, Serde
-from thalweg.core.serdes import not_null
+from thalweg.core.serdes import TEXT, not_null
 from thalweg.core.typed import TypedCodec
 from thalweg.core.verify import checked_encoder, encode_all_checked
 from thalweg.operators.isolation import apply, for_each_row
@@ -50,6 +50,9 @@ def encode_present(ctx: Rejecting, codec: Codec[Any], batch: Batch, column: list
     if isinstance(not_null(codec), TypedCodec) and not has_null(column):
         with suppress(Exception):
             return batch, encode_all_checked(codec, column)
+    elif codec is TEXT:
+        with suppress(TypeError, UnicodeError):  # For a null, or whatever else has to be looked at alone.
+            return batch, list(map(str.encode, column))
     return apply_present(ctx, checked_encoder(codec), batch, column)
 
 

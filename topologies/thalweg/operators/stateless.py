@@ -15,7 +15,7 @@ from thalweg.core.pausing import with_pauses
 from thalweg.core.serdes import MaybeCodec, NoCodec
 from thalweg.core.values import Origin, Record
 from thalweg.operators.isolation import apply
-from thalweg.operators.nulls import apply_present, encode_keys, encode_present
+from thalweg.operators.nulls import apply_present, encode_keys, encode_present, has_null
 from thalweg.operators.operator import BATCH_ROWS, Operator, OperatorSpec, StepContext
 from thalweg.operators.plan import Output
 
@@ -218,8 +218,10 @@ class Rekey(FunctionSpec):
         batch = batch.with_keys(keys)
         if ctx.values_are_read:
             batch, values = encode_present(ctx, self.value, batch, batch.values)
-        else:
+        elif has_null(batch.values):
             values = [None if value is None else b"" for value in batch.values]
+        else:
+            values = [b""] * len(batch)
         batch = batch.with_values(values)
         ctx.emit(batch)
 

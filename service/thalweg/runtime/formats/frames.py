@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
-from typing import Annotated, Final, NamedTuple, cast
+from typing import Annotated, Final, NamedTuple, TypeAlias, cast
 
 import msgspec
 
@@ -27,14 +27,8 @@ class SpanLink(NamedTuple):
     tracestate: str
 
 
-class CombinedValue(NamedTuple):
-    """The value of a combined row."""
-
-    rows: Annotated[int, msgspec.Meta(ge=1)]
-    """How many rows it stands for."""
-    accumulators: list[bytes]
-    """One for each step in its frame's `only_for`."""
-
+CombinedValue: TypeAlias = tuple[Annotated[int, msgspec.Meta(ge=1)], list[bytes]]
+"""How many rows a combined row stands for, and an accumulator for each step in its frame's `only_for`."""
 
 _encode_combined: Final = msgspec.msgpack.Encoder().encode
 read_combined: Final = msgspec.msgpack.Decoder(CombinedValue).decode
@@ -111,7 +105,7 @@ def pack(
 def pack_combined(
     rows: Batch, watermarks: Mapping[int, Watermark], ingest_times: list[int], steps: list[str]
 ) -> Iterator[bytes]:
-    """Does what `pack` does, for rows whose values have the fields of `CombinedValue`."""
+    """Does what `pack` does, for rows whose values are each a `CombinedValue`."""
     encoded = rows.with_values(list(map(_encode_combined, rows.values)))
     return pack(encoded, watermarks, ingest_times, steps, combined=True)
 
@@ -140,7 +134,7 @@ def unpack(data: bytes | None, where: str) -> Frame:
 
 def _has_partials(frame: Frame) -> bool:
     try:
-        widths = {len(read_combined(value or b"").accumulators) for value in frame.values}
+        widths = {len(read_combined(value or b"")[1]) for value in frame.values}
     except msgspec.DecodeError:
         return False
     return widths == {len(frame.only_for)} != {0} and None not in frame.keys

@@ -7,7 +7,6 @@ from time import perf_counter
 from typing import TYPE_CHECKING, NamedTuple
 
 from thalweg.core.batch import Batch
-from thalweg.operators.aggregators.partials import PartialResult
 from thalweg.operators.operator import BATCH_ROWS, MAIN
 from thalweg.operators.plan import Shuffle, Step
 from thalweg.runtime.deployment.topics import dead_letter_topics
@@ -159,7 +158,7 @@ class Dataflow:
         for step, runner in self.runners.items():
             if step.name in batch.only_for:
                 at = batch.only_for.index(step.name)
-                own = [PartialResult(rows, accumulators[at]) for rows, accumulators in batch.rows.values]
+                own = [(rows, accumulators[at]) for rows, accumulators in batch.rows.values]
                 runner.receive_combined(batch.rows.with_values(own), batch.combined_from)
 
     def hold_inputs(self) -> None:

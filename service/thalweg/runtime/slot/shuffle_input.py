@@ -71,7 +71,7 @@ class ShuffleInput(Input):
         raw = Batch.joined(parts)
         if combined:
             partials = list(map(frames.read_combined, raw.values))
-            stood_for = sum(each.rows for each in partials)
+            stood_for = sum(rows for rows, _ in partials)
             return InputBatch(raw.with_values(partials), raw, sample(ingest_times, 8), only_for, (), stood_for)
         return InputBatch(raw if only_for else self._decoded(raw), raw, sample(ingest_times, 8), only_for, spans)
 

@@ -5,7 +5,7 @@ a user's functions, and it is not true of a sketch.
 """
 
 from collections.abc import Iterable, Sequence
-from typing import Any, Final, NamedTuple
+from typing import Any, Final, TypeAlias
 
 from msgspec import msgpack
 
@@ -18,13 +18,8 @@ from thalweg.operators.aggregators.sets import SetAggregator
 from thalweg.operators.aggregators.top import TopAggregator
 from thalweg.operators.storage.codecs import InternalCodec
 
-
-class PartialResult(NamedTuple):
-    """The value of a combined row, as one step gets it."""
-
-    rows: int
-    """How many rows it stands for."""
-    accumulator: bytes
+PartialResult: TypeAlias = tuple[int, bytes]
+"""The value of a combined row, as one step gets it: how many rows it stands for, and their encoded accumulator."""
 
 
 def merger_of(aggregator: BatchAggregator[Any]) -> BatchAggregator[Any] | None:
@@ -49,7 +44,7 @@ def merger_of(aggregator: BatchAggregator[Any]) -> BatchAggregator[Any] | None:
 
 
 def decode_partials(merger: BatchAggregator[Any], partials: Sequence[PartialResult]) -> list[Any]:
-    return merger.codec.decode_all([partial.accumulator for partial in partials])
+    return merger.codec.decode_all([accumulator for _, accumulator in partials])
 
 
 class _Merger(BatchAggregator[Any]):

@@ -16,6 +16,8 @@ _FEWEST_ROWS: Final = 32
 """Smaller batches mean a light load, where there is nothing to gain."""
 _ROWS_THAT_PAY: Final = 4
 """A combined row costs about as much as this many whole ones."""
+_ROWS_A_KEY: Final = 3
+"""Partial results are made a batch at a time, so for those the keys must also repeat this often in each batch."""
 _TRIAL: Final = 8000
 """Whether it pays is judged over this many combined rows, since a commit may come just after any one batch."""
 _REST: Final = 32
@@ -44,6 +46,7 @@ class Combiner:
         self.rows_held = 0
         self._grids = [step.grid for step in steps if step.grid]
         only_counts = not self.keeps_order and all(type(step.aggregator) is CountAggregator for step in steps)
+        self._only_counts = only_counts
         self._folder: Folder[Any] = (CountFolder if only_counts else PartialsFolder)(steps)
         self._decode = decode
         self._eager = eager
@@ -51,7 +54,7 @@ class Combiner:
 
     def split(self, batch: Batch) -> Split:
         """Folds what it can of some encoded rows. It may run the user's code, and holds nothing until `add`."""
-        if self._rows_to_rest > 0 or not batch or (len(batch) < _FEWEST_ROWS and not (self.rows_held or self._eager)):
+        if not (batch and (self._eager or self._may_pay(batch))):
             self._rows_to_rest -= len(batch)
             return Split(batch)
         late = self._maybe_late(batch)
@@ -79,7 +82,7 @@ class Combiner:
         self._trial_out += len(combined)
         self.rows_held = 0
         if self._trial_out >= _TRIAL:
-            if self._trial_in < _ROWS_THAT_PAY * self._trial_out and not self._eager:
+            if self._trial_in < _ROWS_THAT_PAY * self._trial_out:
                 self._rows_to_rest = _REST * self._trial_in
             self._trial_in = self._trial_out = 0
         return combined
@@ -88,11 +91,18 @@ class Combiner:
         self._folder.clear()
         self.rows_held = 0
 
+    def _may_pay(self, batch: Batch) -> bool:
+        if self._rows_to_rest > 0:
+            return False
+        if len(batch) < _FEWEST_ROWS:
+            return self.rows_held > 0
+        return self._only_counts or _ROWS_A_KEY * len(set(batch.keys)) <= len(batch)
+
     def _maybe_late(self, batch: Batch) -> list[int]:
         """Returns some rows that include all which their source watermarks make late."""
         if not self._grids:
             return []
-        earliest = min(batch.times)
+        earliest = batch.time_span()[0]
         if max(batch.source_watermarks) < min(grid.end_after(earliest) for grid in self._grids):
             return []
         return rows_behind(batch, NO_TIME)

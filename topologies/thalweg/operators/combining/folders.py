@@ -51,7 +51,7 @@ class Folder(ABC, Generic[F]):
         return starts[0] if len(starts) == 1 else list(map(max, *starts))
 
     def _only_pane(self, batch: Batch) -> int | None:
-        first, last = self._panes((min(batch.times), max(batch.times)))
+        first, last = self._panes(batch.time_span())
         return first if first == last else None
 
 

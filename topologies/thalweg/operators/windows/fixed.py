@@ -97,7 +97,7 @@ class FixedWindows(WindowOperator):
         late = self.late_rows(batch)
         for part, _ in isolate_failures(self.ctx, batch.without(late) if late else batch, self._merge):
             self.sweep(len(part))
-        return sum(batch.values[row].rows for row in late)
+        return sum(batch.values[row][0] for row in late)
 
     def _merge(self, batch: Batch) -> None:
         assert self._merger
