@@ -24,7 +24,10 @@ def test_a_disk_is_an_ordered_dict_that_outlives_a_close(disks):
     rng, model, disk = random.Random(1), {}, disks.open("one")
     for step in range(400):
         changes = [(rng.choice(KEYS), rng.choice([None, b"", b"%d" % step])) for _ in range(3)]
-        disk.write(changes, bulk=step % 50 < 20)
+        if step % 50 in (7, 30, 31):
+            disk.load(sorted(dict(changes).items()))
+        else:
+            disk.write(changes, bulk=step % 50 < 20)
         model = {key: value for key, value in (model | dict(changes)).items() if value is not None}
         if step % 100 == 99:
             disk.close()
@@ -60,17 +63,42 @@ def test_damage_is_reported_and_never_read_as_absence(tmp_path, victim):
     assert caught.value.disk == "slot-0"
 
 
-def test_a_disk_that_cannot_grow_is_a_clear_stop(tmp_path):
+def test_a_load_that_is_cut_short_leaves_nothing(tmp_path):
+    program = """
+import os, pathlib, sys
+from thalweg.state.rocks import RocksDisks
+def changes():
+    yield from ((b"%05d" % number, os.urandom(1000)) for number in range(3000))
+    os._exit(3)
+disk = RocksDisks(pathlib.Path(sys.argv[1]), 2**24).open("slot-0")
+disk.write([(b"written", b"1")])
+disk.load([(b"loaded", b"2")])
+disk.load(changes())
+"""
+    assert subprocess.run([sys.executable, "-c", program, tmp_path]).returncode == 3
+    disk = RocksDisks(tmp_path, 2**24).open("slot-0")
+    assert disk.scan(b"", b"\xff", 10) == [(b"loaded", b"2"), (b"written", b"1")]
+    assert sum(file.stat().st_size for file in (tmp_path / "slot-0").iterdir()) < 2**19
+    disk.close()
+
+
+@pytest.mark.parametrize(
+    "writing",
+    [
+        'for number in range(100): disk.write([(b"%d" % number, os.urandom(2**16))])',
+        'disk.load((b"%03d" % number, os.urandom(2**16)) for number in range(100))',
+    ],
+    ids=["write", "load"],
+)
+def test_a_disk_that_cannot_grow_is_a_clear_stop(tmp_path, writing):
     program = """
 import os, pathlib, resource, signal, sys
 from thalweg.state.rocks import RocksDisks
 signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
 disk = RocksDisks(pathlib.Path(sys.argv[1]), 2**24).open("slot-0")
 resource.setrlimit(resource.RLIMIT_FSIZE, (2**19, 2**19))
-for number in range(100):
-    disk.write([(b"%d" % number, os.urandom(2**16))])
 """
-    ended = subprocess.run([sys.executable, "-c", program, tmp_path], capture_output=True, text=True)
+    ended = subprocess.run([sys.executable, "-c", program + writing, tmp_path], capture_output=True, text=True)
     assert "DiskUnusableError" in ended.stderr
     assert "Nothing is lost" in ended.stderr
 

@@ -41,6 +41,9 @@ class Disk(Protocol):
     def write(self, changes: Iterable[Change], *, bulk: bool = False) -> None:
         """Applies all the changes in order, or after a crash none of them. `bulk` says that many more will follow."""
 
+    def load(self, changes: Iterable[Change]) -> None:
+        """Does what a bulk `write` does, for changes whose keys rise. A call costs more, and each change less."""
+
     def size(self) -> int:
         """About how many bytes it takes."""
 

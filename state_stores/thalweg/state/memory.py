@@ -36,6 +36,9 @@ class MemoryDisk:
             else:
                 self._entries[key] = value
 
+    def load(self, changes: Iterable[Change]) -> None:
+        self.write(changes, bulk=True)
+
     def size(self) -> int:
         return sum(map(len, self._entries)) + sum(map(len, self._entries.values()))
 

@@ -18,7 +18,10 @@ _MEMTABLE_FILTER_SHARE: Final = 0.02
 _MERGE_AT_FILES: Final = 4
 _MERGE_AT_FILES_IN_BULK: Final = 16
 """Each merge rewrites what is already there, so a restore wants few. At 20 files RocksDB would slow writes down."""
+_MERGE_AT_LOADED_FILES: Final = 28
+"""RocksDB does not slow loading down, but at 36 files it would stop the first write afterwards."""
 _IN_USE_MARK: Final = "thalweg-last-used"
+_FILE_BEING_LOADED: Final = "thalweg-loading"
 
 
 class RocksDisks:
@@ -39,11 +42,12 @@ class RocksDisks:
             (path / _IN_USE_MARK).touch()
             # rocksdict's own settings file says nothing that we do not pass, and a damaged one would switch on pickle.
             (path / "rocksdict-config.json").unlink(missing_ok=True)
+            (path / _FILE_BEING_LOADED).unlink(missing_ok=True)
             options = self._options()
             # Naming the column family keeps RocksDB from taking its options, with a private cache, from disk.
             database = rocksdict.Rdict(str(path), options, column_families={"default": options})
         self._open.add(name)
-        return RocksDisk(database, path, self._open)
+        return RocksDisk(database, options, path, self._open)
 
     def exists(self, name: str) -> bool:
         return os.path.isdir(self._directory / name)
@@ -102,11 +106,12 @@ class RocksDisks:
 class RocksDisk:
     """Writes go to the write-ahead log unsynced: a power cut loses whole batches from the end, as any crash may."""
 
-    def __init__(self, database: rocksdict.Rdict, path: Path, open_names: set[str]) -> None:
+    def __init__(self, database: rocksdict.Rdict, options: rocksdict.Options, path: Path, open_names: set[str]) -> None:
         self._database = database
+        self._options = options
         self._path = path
         self._open_names = open_names
-        self._bulk = False
+        self._merge_at_files = _MERGE_AT_FILES
 
     def get(self, key: bytes) -> bytes | None:
         try:
@@ -146,10 +151,26 @@ class RocksDisk:
             else:
                 put(key, value)
         with _translated(self._path):
-            if bulk != self._bulk:
-                files, self._bulk = _MERGE_AT_FILES_IN_BULK if bulk else _MERGE_AT_FILES, bulk
-                self._database.set_options({"level0_file_num_compaction_trigger": str(files)})
+            self._merge_at(_MERGE_AT_FILES_IN_BULK if bulk else _MERGE_AT_FILES)
             self._database.write(batch)
+
+    def load(self, changes: Iterable[Change]) -> None:
+        """Writes a table file and hands it to RocksDB, so the changes pass through no log and no memtable."""
+        file, moving = str(self._path / _FILE_BEING_LOADED), rocksdict.IngestExternalFileOptions()
+        moving.set_move_files(True)
+        with _translated(self._path):
+            table = rocksdict.SstFileWriter(self._options)
+            table.open(file)
+            for key, value in changes:
+                if value is None:
+                    del table[key]
+                else:
+                    table[key] = value
+            table.finish()
+            self._merge_at(_MERGE_AT_LOADED_FILES)
+            if self._database.property_int_value("rocksdb.num-entries-active-mem-table") != 0:
+                self._database.flush()  # The file outlasts a power cut, so all that was written before it must too.
+            self._database.ingest_external_file([file], moving)
 
     def size(self) -> int:
         parts = ("rocksdb.live-sst-files-size", "rocksdb.cur-size-all-mem-tables")
@@ -162,6 +183,11 @@ class RocksDisk:
             self._database.close()
         with suppress(OSError):
             os.utime(self._path / _IN_USE_MARK)
+
+    def _merge_at(self, files: int) -> None:
+        if files != self._merge_at_files:
+            self._merge_at_files = files
+            self._database.set_options({"level0_file_num_compaction_trigger": str(files)})
 
 
 def _forwards(cursor: rocksdict.RdictIter, start: bytes, limit: int, room: int) -> list[tuple[bytes, bytes]]:

@@ -5,10 +5,10 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
-from itertools import chain, islice
-from operator import itemgetter
+from itertools import chain, islice, repeat
+from operator import add, itemgetter
 from types import NoneType
-from typing import Any, Final, Generic, Protocol, TypeVar
+from typing import Any, Final, Generic, Protocol, TypeVar, cast
 
 from sortedcontainers import SortedList
 
@@ -286,10 +286,12 @@ class KeyValueStore(Generic[V]):
 
         Before any other use of the store, the caller writes it to disk or has the store `freeze` it.
         """
-        written = {key: value for key, value in self._dirty.items() if value is not None}
+        written = cast("dict[bytes, V]", self._dirty)
+        if NoneType in map(type, written.values()):
+            written = {key: value for key, value in written.items() if value is not None}
         encoded = self._encoded(written.values())
         changes: Changes = dict.fromkeys(map(tag.__add__, self._deleted))
-        changes.update(zip(map(tag.__add__, written), encoded, strict=True))
+        changes.update(zip(map(add, repeat(tag), written), encoded, strict=True))
         for key in written.keys() & self._old.keys():
             del self._old[key]
         self._young.update(written)

@@ -6,7 +6,8 @@ On disk that key follows `store name, 0x00`. The disk key `0x00` holds the versi
 """
 
 from collections.abc import Callable, Container, Iterator, Mapping
-from itertools import chain
+from itertools import chain, repeat
+from operator import add
 from typing import Any, Final, TypeVar
 
 import msgspec
@@ -20,6 +21,8 @@ V = TypeVar("V")
 
 FORMAT: Final = b"\x01"
 _POSITIONS_KEY: Final = b"\0"
+_LOAD_FROM: Final = 10_000
+"""The number of changes from which `Disk.load` is quicker than `Disk.write`."""
 
 
 class ChangelogPosition(msgspec.Struct, frozen=True):
@@ -149,9 +152,12 @@ class Stores:
     ) -> None:
         """Puts committed changelog records on disk, atomically with how far that brings each log."""
         self.positions = {**self.positions, **positions}
-        entries = [_on_disk(name, records) for name, records in changes.items()]
+        entries = [_on_disk(name, changes[name]) for name in sorted(changes)]
         note = _POSITIONS_KEY, FORMAT + msgspec.msgpack.encode(self.positions)
-        self._disk.write(chain(*entries, [note]), bulk=bulk)
+        if bulk and sum(map(len, changes.values())) >= _LOAD_FROM:
+            self._disk.load(chain([note], *entries))
+        else:
+            self._disk.write(chain(*entries, [note]), bulk=bulk)
         if self._unwritten:
             self._unwritten = []
             for store in self:
@@ -175,7 +181,7 @@ def _disk_prefix(name: str) -> bytes:
 
 def _on_disk(name: str, records: Changes) -> Iterator[Change]:
     keys = sorted(records)  # RocksDB inserts sorted keys faster.
-    return zip(map(_disk_prefix(name).__add__, keys), map(records.__getitem__, keys), strict=True)
+    return zip(map(add, repeat(_disk_prefix(name)), keys), map(records.__getitem__, keys), strict=True)
 
 
 def _read_positions(disk: Disk) -> dict[str, ChangelogPosition]:

@@ -31,6 +31,7 @@ class LogReader:
         """For each partition that is being read, the offset below which everything has been yielded."""
         self.moves = 0
         """Rises whenever a read begins or gets further."""
+        self.buffer_bytes = buffer_bytes
         self._reader = broker.reader(buffer_bytes)
         self._sizer = ReadSizer(self._reader, READ_AT_ONCE, max(buffer_bytes // 2, _BUFFER))
         self._fetched: dict[Partition, list[Fetched]] = {}

@@ -3,25 +3,25 @@
 import logging
 from bisect import bisect_left
 from collections.abc import Generator, Mapping
-from operator import itemgetter
 from typing import Final, Protocol
 
-from thalweg.broker.interface import Fetched, Partition
+from thalweg.broker.interface import Partition
 from thalweg.core.clock import Clock
-from thalweg.core.errors import FormatError
 from thalweg.runtime.deployment.topic_changes import shrunk_topic
 from thalweg.runtime.deployment.topics import Layout
 from thalweg.runtime.formats.topic_io import LogReader
 from thalweg.runtime.metrics import WorkerMetrics
 from thalweg.runtime.restore.bounds import LogBounds
+from thalweg.runtime.restore.gathering import BULK_FROM, GatheredChanges, changelog_keys
 from thalweg.state.disk import Changes, DiskDamagedError
 from thalweg.state.memory import MemoryDisk
 from thalweg.state.open_disks import OpenDisks
-from thalweg.state.stores import FORMAT, ChangelogPosition, Stores
+from thalweg.state.stores import ChangelogPosition, Stores
 
 log = logging.getLogger("thalweg")
 
-_BULK_FROM: Final = 100_000
+_GATHER_FOR: Final = 2.0
+"""The most seconds of reading that are lost when a restore starts over."""
 
 
 def disk_name(slot: int) -> str:
@@ -75,21 +75,27 @@ class ChangelogFollower:
         starts = {changelogs[store]: position.offset for store, position in positions.items()}
         self.done, self.total = 0, sum(ends[partition] - start for partition, start in starts.items())
         torn: dict[str, set[bytes]] = {}
+        clock, gathered, bulk = self._services.clock, GatheredChanges(), self.total > BULK_FROM
+        written_at = clock.elapsed()
         for fetched in self._logs.read(starts, ends, bare=True):
             if fetched is None:
                 yield
                 continue
-            store, offsets, keys = store_of[fetched.partition], fetched.offsets, changelog_keys(fetched)
+            store, offsets = store_of[fetched.partition], fetched.offsets
             before, good = positions[store], bisect_left(offsets, committed[store])
             if good:
                 positions[store] = before.at(offsets[good - 1] + 1, before.synced_at)
-                latest = dict(zip(keys[:good], fetched.records.values, strict=False))
-                stores.write({store: latest}, {store: positions[store]}, bulk=self.total > _BULK_FROM)
+                gathered.add(store, fetched, good)
+                if not bulk or gathered.size > self._room() or clock.elapsed() - written_at > _GATHER_FOR:
+                    stores.write(gathered.take(), positions, bulk=bulk)
+                    written_at = clock.elapsed()
                 self.done += positions[store].offset - before.offset
                 self._services.metrics.note_restored(good)
-            if uncommitted := keys[good : bisect_left(offsets, ends[fetched.partition])]:
-                torn.setdefault(store, set()).update(uncommitted)
-        now = self._services.clock.now()
+            if good < (stop := bisect_left(offsets, ends[fetched.partition])):
+                torn.setdefault(store, set()).update(changelog_keys(fetched.part(good, stop)))
+        if gathered.size:
+            stores.write(gathered.take(), positions, bulk=bulk)
+        now = clock.now()
         stores.write({}, {store: position.at(committed[store], now) for store, position in positions.items()})
         return stores, {store: stores.committed(store, sorted(keys)) for store, keys in torn.items()}
 
@@ -102,6 +108,10 @@ class ChangelogFollower:
             log.warning("slot %d: rebuilding its disk from the changelogs, because %s", self._slot, error)
             disks.destroy(name)
             return self._with_positions(disks.stores(name), bounds)
+
+    def _room(self) -> int:
+        """Returns how much it may gather. The followers that share a reader also share twice the size of its buffer."""
+        return 2 * self._logs.buffer_bytes // len({partition.number for partition in self._logs.positions})
 
     def _with_positions(self, stores: Stores, bounds: LogBounds) -> tuple[Stores, dict[str, ChangelogPosition]]:
         layout, now = self._services.layout, self._services.clock.now()
@@ -119,15 +129,3 @@ class ChangelogFollower:
                 raise shrunk_topic(partition.topic)
             positions[store] = stores.resume(store, topic_id, held, layout.tombstone_retention, now)
         return stores, positions
-
-
-def changelog_keys(fetched: Fetched) -> list[bytes]:
-    keys = list(filter(None, fetched.records.keys))
-    if len(keys) == len(fetched.offsets) and set(map(itemgetter(0), keys)) == set(FORMAT):
-        return keys
-    foreign = (at for at, key in zip(fetched.offsets, fetched.records.keys, strict=True) if (key or b"")[:1] != FORMAT)
-    topic, number = fetched.partition
-    raise FormatError(
-        f"the changelog record at {topic!r} partition {number}, offset {next(foreign)} is not in format version "
-        f"{FORMAT[0]}. Upgrade thalweg; or, if another program writes there, stop it and run `thalweg reset`"
-    )

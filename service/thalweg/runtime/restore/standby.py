@@ -10,7 +10,8 @@ from thalweg.operators.plan import Step
 from thalweg.runtime.formats.progress import Progress, last_progress
 from thalweg.runtime.formats.topic_io import LogReader, Offsets
 from thalweg.runtime.restore.bounds import LogBounds
-from thalweg.runtime.restore.follower import ChangelogFollower, changelog_keys
+from thalweg.runtime.restore.follower import ChangelogFollower
+from thalweg.runtime.restore.gathering import BULK_FROM, GatheredChanges
 from thalweg.runtime.slot.services import Services
 from thalweg.runtime.slot.slot import look_up_committed
 from thalweg.state.disk import Changes
@@ -23,8 +24,6 @@ _RESTAMP_AFTER: Final = 60_000
 _SHORT_ROUND: Final = 1.0
 _FEW_OFFSETS: Final = 10_000
 COLD_AFTER: Final = 5.0
-_BULK_FROM: Final = 100_000
-_BYTES_AN_ENTRY: Final = 150
 """What Python holds for a change that waits to be written, beyond its key and value."""
 
 
@@ -120,7 +119,7 @@ class Standby:
             return
         self.lag = total = sum(until[store] - position.offset for store, position in self._positions.items())
         if total or any(synced_at - each.synced_at > _RESTAMP_AFTER for each in self._positions.values()):
-            yield from self._apply(until, synced_at, bulk=total > _BULK_FROM)
+            yield from self._apply(until, synced_at, bulk=total > BULK_FROM)
         self._progress = progress
         self._kept_pace = total <= _FEW_OFFSETS or clock.elapsed() - round_.began <= _SHORT_ROUND
         self._current_at, self.lag = round_.began, 0
@@ -138,8 +137,7 @@ class Standby:
     def _apply(self, until: Mapping[str, int], synced_at: int, *, bulk: bool) -> Generator[bool, None, None]:
         positions, store_of = dict(self._positions), {changelog: store for store, changelog in self.changelogs.items()}
         starts = {changelog: positions[store].offset for changelog, store in store_of.items()}
-        changes: dict[str, Changes] = {}
-        size = 0
+        gathered = GatheredChanges()
         ends = {changelog: until[store] for changelog, store in store_of.items()}
         for fetched in self._logs.read(starts, ends, bare=True):
             if fetched is None:
@@ -148,15 +146,15 @@ class Standby:
             store = store_of[fetched.partition]
             if not (count := bisect_left(fetched.offsets, until[store])):
                 continue
-            keys, before = changelog_keys(fetched)[:count], positions[store]
-            changes.setdefault(store, {}).update(zip(keys, fetched.records.values, strict=False))
+            gathered.add(store, fetched, count)
+            before = positions[store]
             positions[store] = before.at(fetched.offsets[count - 1] + 1, before.synced_at)
             self.lag -= positions[store].offset - before.offset
             self._services.metrics.note_followed(count)
-            if (size := size + fetched.size + count * _BYTES_AN_ENTRY) > self._room():
-                self._write(changes, positions, bulk=bulk)
-                changes, size = {}, 0
-        self._write(changes, {store: position.at(until[store], synced_at) for store, position in positions.items()})
+            if gathered.size > self._room():
+                self._write(gathered.take(), positions, bulk=bulk)
+        reached = {store: position.at(until[store], synced_at) for store, position in positions.items()}
+        self._write(gathered.take(), reached)
 
     def _write(
         self, changes: Mapping[str, Changes], positions: Mapping[str, ChangelogPosition], *, bulk: bool = False
