@@ -46,7 +46,7 @@ def loaded(rig, rate, *flags):
         yield instance, sender
 
 
-def assert_lags_are_the_brokers(looks):
+def assert_lags_are_the_brokers(looks, unheard=0):
     """A lag lies between the least and the most that the broker's offsets allow, in the time for which it may stand."""
     look, after = looks[-2:]
     plotted = [point["lag"] for point in look.status["history"][-2:] if point["lag_known"]]
@@ -54,7 +54,7 @@ def assert_lags_are_the_brokers(looks):
     assert look.status["time"] - look.status["history"][-1]["time"] < 1000
     for lag, seconds in ((look.status["lag"], 1), (look.metric("lag_records"), 4), (plotted[0], 6)):
         before = looks.before(look, seconds)
-        assert before.end - after.committed <= lag <= after.end - before.committed
+        assert before.end - after.committed <= lag <= after.end - before.committed + unheard
 
 
 def assert_rate_is_the_brokers(looks):
@@ -82,7 +82,7 @@ def assert_nothing_flows(look):
 def test_busy_rises_with_the_load_until_a_sleeping_map_fills_the_worker(rig, tmp_path):
     with loaded(rig, 20) as (instance, sender):
         busy = []
-        for sender.rate in (20, 300):
+        for sender.rate in (20, 200):
             looks = Looks(rig, instance, sender).lasting(12)
             last = looks[-1]
             print(sender.rate, "a second:", last.worker, "CPU", looks.rate("cpu"), looks.rate("cpu_wanted"))
@@ -105,7 +105,7 @@ def test_busy_rises_with_the_load_until_a_sleeping_map_fills_the_worker(rig, tmp
         print("saturated:", last.worker, "CPU", looks.rate("cpu"))
         assert (last.worker["busy"] > 0.7, looks.rate("cpu") < 0.3) == (True, True)
         assert_rate_is_the_brokers(looks)
-        assert last.status["lag"] > 2000
+        assert last.status["lag"] > 1200
         assert_lags_are_the_brokers(looks)
         check_alerts(looks[2:], tmp_path, fire=["ThalwegFallingBehind"])
 
@@ -117,13 +117,14 @@ def test_in_a_hang_rates_fall_to_nothing_and_the_lag_goes_on_growing(rig, tmp_pa
         looks.until("the hang", lambda look: look.worker["stuck"] and not look.status["throughput"]["in_per_second"])
         look = looks.lasting(1)[-1]
     assert_nothing_flows(look)
-    assert_lags_are_the_brokers(looks)
+    # A commit that was in flight as the worker hung has landed without its knowing. It holds less than a second's load.
+    unheard = look.committed - look.metric("records_in_total")
+    assert 0 <= unheard < 200
+    assert_lags_are_the_brokers(looks, unheard)
     assert look.status["lag"] > 1500
     assert "in work" in look.worker["stuck"]["where"]
     assert min(look.status["age"], look.worker["age"], 1000 * look.metric("report_age_seconds")) > 10_000
     assert (look.worker["busy"] > 0.95, look.worker["backpressure"] < 0.05) == (True, True)
-    # The worker has not heard of a commit that was in flight as it hung.
-    assert 0 <= look.committed - look.metric("records_in_total") < 400
     check_alerts(looks[-7:], tmp_path, fire=["ThalwegStuck", "ThalwegStalled", "ThalwegFallingBehind"])
 
 

@@ -1,7 +1,9 @@
 """The arithmetic of the figures, with clocks that the tests move."""
 
+import asyncio
 import threading
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 from msgspec.structs import replace
@@ -14,6 +16,7 @@ from thalweg.dsl.topology import plan_of
 from thalweg.runtime import activity
 from thalweg.runtime.formats.progress import InputProgress, Progress
 from thalweg.runtime.settings import Settings
+from thalweg.runtime.slot.event_loop import EventLoop
 from thalweg.runtime.worker.health import Health
 from thalweg.server.status.history import Plots
 from thalweg.server.status.monitor import Monitor
@@ -194,3 +197,18 @@ def test_the_plots_keep_the_past_of_a_worker_that_has_gone_and_know_when_a_slot_
     points = history.plotted([report("a", 6)], 700, START + 6000)
     shown = [(point.in_per_second, point.lag if point.lag_known else None) for point in points]
     assert shown == [(20, 10)] * 4 + [(10, None)] * 2 + [(10, 700)]
+
+
+def test_an_async_step_fills_the_worker_only_while_all_its_permits_are_in_use():
+    loop = EventLoop([])
+    permits, seen = loop.permits(Mock(concurrency=2)), []
+
+    async def call_twice():
+        async with permits:
+            seen.append(loop.is_saturated)
+            async with permits:
+                seen.append(loop.is_saturated)
+            seen.append(loop.is_saturated)
+
+    asyncio.run(call_twice())
+    assert (seen, permits.locked()) == ([False, True, False], False)

@@ -283,11 +283,13 @@ class Worker:
 
     def _fetch(self, wait: float) -> bool:
         activity, calling = self.metrics.activity, self.event_loop.has_calls
-        with activity.waiting() if wait and not self.event_loop.is_saturated else activity.working():
+        is_saturated = self.event_loop.is_saturated
+        with activity.waiting() if wait and not is_saturated else activity.working():
             # The consumer cannot be woken, so while calls are under way the worker waits for those, in short steps.
             if not (fetched := self.fetcher.fetch(0.0 if calling else wait)) and calling:
                 self.event_loop.wait(min(wait, WAIT_FOR_CALLS))
-        activity.note_backlog(not self.fetcher.caught_up)
+        # At any load, some records wait behind a batch whose calls are under way.
+        activity.note_backlog(not self.fetcher.caught_up and (is_saturated or not self._is_async))
         return fetched
 
     def _between_slices(self) -> None:

@@ -26,6 +26,7 @@ class Trend:
         self._sources = [ids[step] for step in plan.sources]
         self._sinks = [ids[step] for step in plan.steps if step.writes or step.delivers]
         self._history: deque[Point] = deque(maxlen=PLOTTED_SECONDS)
+        self._peak = 0.0
         self._start_over(Report())
 
     def sample(self, report: Report, now: int, lag: int, slots: int) -> None:
@@ -77,7 +78,7 @@ class Trend:
         """A worker that has started again counts from 0."""
         self._samples = deque([Report(name=report.name, restarts=report.restarts)], maxlen=round(_RATE_SECONDS) + 1)
         self._timings = deque([Timings()], maxlen=_RECENT_SAMPLES + 1)
-        self._peak: float = 0.0
+        self._peak = 0.0
         self._last_commit = self._last_record = 0
 
     def _last_for(self, report: Report) -> Report:
