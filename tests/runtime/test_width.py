@@ -1,15 +1,19 @@
 """Work does not grow with partitions that have nothing to do, and watermarks hurry only when that releases results."""
 
+import random
 from collections import Counter
 
 import pytest
 
 from tests.runtime.rig import IN, OUT, Rig, summing
+from tests.support.sleep_audit import audit_sleepers
 from thalweg.broker.interface import Partition
+from thalweg.core.watermarks import Watermark, WatermarkStatus
 from thalweg.dsl import Processor, Session, Topology, Tumbling, hours, minutes, seconds
 from thalweg.runtime.formats import frames
 from thalweg.runtime.slot.slot import Slot
 from thalweg.runtime.slot.task import Task
+from thalweg.state.stores import CacheSizes
 
 
 def regrouped(hops=3, **source):
@@ -210,3 +214,114 @@ def test_a_wide_app_passes_the_commit_markers_of_partitions_that_sleep():
     moved = [Partition("app.by2.repartition", number) for number in range(40)]
     offsets = {partition: found.offset for partition, found in rig.broker.committed("app", moved).items()}
     assert offsets == rig.broker.end_offsets(moved)
+
+
+def progress_records(rig):
+    return len(rig.broker.written("app.progress"))
+
+
+def test_time_passes_through_tasks_that_have_nothing_due_without_a_progress_record_for_each():
+    rig = started(windowed(Tumbling(seconds(1)), idle_after=None), 32)
+    send_everywhere(rig, 32, 1)
+    rig.run(5)
+    before = progress_records(rig)
+    for second in range(1, 5):
+        send_everywhere(rig, 32, 1000 * second + 1)
+        rig.run(1)
+    assert rig.written() == [("1", 32)] * 4
+    # One for each source that has read a record, and as many again every two seconds. Each hop would add 128.
+    assert progress_records(rig) - before <= 32 * (4 + 2) + 20
+
+
+@pytest.mark.parametrize("guarantee", ["exactly-once", "at-least-once"])
+def test_time_that_was_passed_on_but_not_committed_is_found_again_after_a_crash(guarantee):
+    rig = Rig(windowed(Tumbling(seconds(1)), idle_after=None), 40, guarantee=guarantee)
+    worker = rig.start(name="one")
+    send_everywhere(rig, 40, 1)
+    rig.run(6)
+    send_everywhere(rig, 40, 1001)
+    seconds_until(rig, rig.written)
+    assert any(
+        runner.watermark > slot.committed.progress.steps[step.name].watermark
+        for slot in worker.slots.running.values()
+        for step, runner in slot.runners.items()
+        if step.name
+    )
+    worker.broker.kill()
+    rig.workers.remove(worker)
+    worker = rig.start(name="two")
+    rig.run(15)
+    assert {runner.watermark for slot in worker.slots.running.values() for runner in slot.runners.values()} == {1001}
+    assert rig.written() == [("1", 40)]
+
+
+def test_a_step_with_state_commits_each_watermark_that_it_passes_on():
+    app, rows = regrouped(1, idle_after=None)
+    first = rows.window(Tumbling(seconds(1))).count(name="first").group_by(lambda _: "all", key=str, name="by1")
+    first.window(Tumbling(seconds(1))).count(name="second")
+    rig = started(app, 32)
+    for second in range(3):
+        send_everywhere(rig, 32, 1000 * second + 1)
+        for _ in range(6):
+            rig.run(0.1)
+            saved = {
+                number: slot.committed.progress.steps["first"] for number, slot in rig.workers[0].slots.running.items()
+            }
+            told = [each for frame in frames_in(rig, 1) for each in frame.watermarks.items()]
+            assert all(watermark.time <= saved[sender].watermark for sender, watermark in told)
+    assert max(watermark.time for _, watermark in told) >= 2000
+
+
+def test_a_batch_measures_the_caches_of_its_own_slot_only(monkeypatch):
+    def measurements(partitions):
+        rig, measured = started(summing(), partitions, seconds=2), []
+        with monkeypatch.context() as patch:
+            measure = CacheSizes.of
+            patch.setattr(CacheSizes, "of", lambda stores: measured.append(1) or measure(stores))
+            send_everywhere(rig, partitions, None)
+            rig.run(0.5)
+        assert len(rig.written()) == partitions
+        return len(measured) / partitions
+
+    assert measurements(40) <= measurements(4)
+
+
+def test_slots_that_start_one_by_one_do_not_each_broadcast_that_they_have_no_time_yet():
+    rig = Rig(windowed(Tumbling(seconds(1)), 1), 40)
+    rig.start()
+    restorer, step = rig.workers[0].slots.restorer, rig.workers[0].slots.restorer._step
+    restorer._step = lambda restore: rig.clock.advance(60) or step(restore)
+    seconds_until(rig, lambda: len(rig.workers[0].slots.running) == 40)
+    assert rig.clock.elapsed() > 2
+    assert len(frames_in(rig)) <= 40
+
+
+def test_frames_without_rows_are_known_by_their_first_bytes():
+    watermarks = {3: Watermark(5, WatermarkStatus.IDLE)}
+    (with_rows,) = frames.pack(frames.Frame([b"k"], [b"v"], [1], [0], [0], [None]).rows(), watermarks, [], [])
+    assert frames.has_only_watermarks(frames.pack_watermarks(watermarks))
+    assert not any(map(frames.has_only_watermarks, [with_rows, b"", None]))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_no_watermark_sticks_however_partitions_idle_and_workers_fail(seed):
+    rng = random.Random(seed)
+    partitions, age = rng.choice([2, 3, 5]), rng.choice([0, 2 * 3_600_000])
+    app, rows = regrouped(2, idle_after=seconds(2))
+    first = rows.window(rng.choice([Tumbling, Session])(seconds(1))).count(name="first")
+    first.group_by(lambda _: "all", key=str, name="all").window(Tumbling(hours(1))).count(name="second")
+    rig, latest = started(app, partitions, 2, seconds=1), 0
+    for _ in range(60):
+        if (chance := rng.random()) < 0.4:
+            latest = rig.clock.now() - age
+            rig.send("k", rng.randrange(9), partition=rng.randrange(partitions), time=latest)
+        elif chance < 0.46:
+            rig.workers.pop(0).broker.kill()
+            rig.start(name=f"after-{rig.clock.now()}")
+        rig.run(rng.choice([0.1, 0.1, 0.3, 1.5]))
+        for worker in rig.workers:
+            audit_sleepers(worker)
+    rig.run(25)
+    slots = [slot for worker in rig.workers for slot in worker.slots.running.values()]
+    saved = [slot.committed.progress.steps for slot in slots]
+    assert [(each["first"].watermark, each["second"].status.name) for each in saved] == [(latest, "IDLE")] * partitions

@@ -1,14 +1,16 @@
-"""Checks that no task sleeps through work, or through a change of its watermarks."""
+"""Checks that no task sleeps through work, or through a change of its watermarks or of its caches' sizes."""
 
 from copy import copy
 
 from thalweg.core.watermarks import NO_WATERMARK
+from thalweg.state.stores import CacheSizes
 
 
 def audit_sleepers(worker):
     """Audits a worker that is between two polls."""
     awake = worker.agenda.awake()
     for slot in worker.slots.running.values():
+        assert slot.stores.cache_sizes() == CacheSizes.of(slot.stores), "its stores were used unnoticed"
         for task in (task for task in slot.tasks if task not in awake):
             assert not (task.busy or task.touched or task.is_mid_batch or any(each.pending for each in task.inputs))
             for step, runner in task.dataflow.runners.items():

@@ -3,11 +3,13 @@
 import math
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, Final
 
 from thalweg.runtime.settings import MIB
 from thalweg.state.kept import KeptCache
 from thalweg.state.store import KeyValueStore
+from thalweg.state.stores import CacheSizes, Stores
 
 _INTERPRETER: Final = 80 * MIB
 
@@ -59,35 +61,44 @@ class BatchSizer:
 class Cache:
     """The caches of all of a worker's stores, held to one limit in bytes."""
 
-    stores: Callable[[], Iterable[KeyValueStore[Any]]]
+    slots: Callable[[], Iterable[Stores]]
     limit: int
     kept: Collection[KeptCache] = ()
     """A live view of what waits for slots that are recovering. It is the first to go."""
+    global_tables: Callable[[], Iterable[KeyValueStore[Any]]] = tuple
 
     def is_full(self, most_dirty: float = math.inf, frozen: int = 0) -> bool:
         """Only a commit makes room, since changed entries cannot go to disk before it.
 
         `frozen` is the size of the changes that a commit in flight holds.
         """
-        dirty = sum(store.dirty_bytes for store in self.stores())
+        dirty, cached, _ = self._sizes()
         if dirty > min(self.limit // 3, most_dirty):
             return True
-        return dirty + frozen + self._clean_bytes() > self.limit
+        return dirty + frozen + cached + self._kept_bytes() > self.limit
 
     def trim(self) -> None:
         """Evicts enough to leave room for the next commit's changes."""
-        stores = list(self.stores())
+        stores = list(chain(self.global_tables(), *self.slots()))
         for store in (takers := [store for store in stores if store.uses_spare]):
             store.share_spare(self.limit // 4 // len(takers))
-        if self._clean_bytes() > self.limit * 3 // 4:
+        sizes = self._sizes()
+        if sizes.cached + self._kept_bytes() > self.limit * 3 // 4:
             for kept in self.kept:
                 kept.clear()
-        if sum(store.recent_bytes for store in stores) > self.limit // 3:
-            for store in stores:
-                store.evict()
-        if sum(store.cached_bytes for store in stores) > self.limit * 3 // 4:
-            for store in stores:
-                store.evict()
+        if sizes.recent > self.limit // 3:
+            self._evict(stores)
+        if self._sizes().cached > self.limit * 3 // 4:
+            self._evict(stores)
 
-    def _clean_bytes(self) -> int:
-        return sum(store.cached_bytes for store in self.stores()) + sum(kept.size for kept in self.kept)
+    def _evict(self, stores: list[KeyValueStore[Any]]) -> None:
+        for store in stores:
+            store.evict()
+        for slot in self.slots():
+            slot.note_use()
+
+    def _sizes(self) -> CacheSizes:
+        return CacheSizes.total([CacheSizes.of(self.global_tables()), *map(Stores.cache_sizes, self.slots())])
+
+    def _kept_bytes(self) -> int:
+        return sum(kept.size for kept in self.kept)

@@ -19,6 +19,8 @@ class KeptCache:
 
     @property
     def size(self) -> int:
+        if not self._sections:
+            return 0
         return sum(entries.size for sections in self._sections.values() for entries in sections.values())
 
     def put(self, store: str, tag: bytes, entries: CleanEntries) -> None:

@@ -5,10 +5,10 @@ On disk that key follows `store name, 0x00`. The disk key `0x00` holds the versi
 `ChangelogPosition`s, written in the same batch as the entries that they vouch for.
 """
 
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from itertools import chain, repeat
 from operator import add
-from typing import Any, Final, TypeVar
+from typing import Any, Final, NamedTuple, TypeVar
 
 import msgspec
 
@@ -38,6 +38,22 @@ class ChangelogPosition(msgspec.Struct, frozen=True):
         return ChangelogPosition(self.topic_id, offset, synced_at)
 
 
+class CacheSizes(NamedTuple):
+    """The sums of what some stores' caches hold, in bytes."""
+
+    dirty: int
+    cached: int
+    recent: int
+
+    @classmethod
+    def of(cls, stores: Iterable[KeyValueStore[Any]]) -> "CacheSizes":
+        return cls.total((store.dirty_bytes, store.cached_bytes, store.recent_bytes) for store in stores)
+
+    @classmethod
+    def total(cls, parts: Iterable[tuple[int, int, int]]) -> "CacheSizes":
+        return cls(*map(sum, zip((0, 0, 0), *parts, strict=True)))
+
+
 def changelog_key(section: int, key: bytes) -> bytes:
     return FORMAT + bytes([section]) + key
 
@@ -62,6 +78,7 @@ class Stores:
         """Changes that the caches count as clean, but that are not on disk yet."""
         self._kept = kept or KeptCache()
         self._kept.check(self.positions)
+        self._sizes: CacheSizes | None = None
 
     def open(
         self, name: str, section: int, encode: Callable[[V], bytes], decode: Callable[[bytes], V]
@@ -104,6 +121,7 @@ class Stores:
 
         Reads go on seeing them, although the disk does not have them until `write`.
         """
+        self.note_use()
         changes: dict[str, Changes] = {}
         for (name, section), store in self._sections.items():
             wanted = names is None or name in names
@@ -163,6 +181,16 @@ class Stores:
             for store in self:
                 store.thaw()
         self._kept.note_write(changes, self.positions)
+
+    def note_use(self) -> None:
+        """Has the next `cache_sizes` measure afresh. Whoever reads, changes or evicts entries must call it."""
+        self._sizes = None
+
+    def cache_sizes(self) -> CacheSizes:
+        """A worker asks this of all its slots after each batch, which has used the stores of only one."""
+        if self._sizes is None:
+            self._sizes = CacheSizes.of(self)
+        return self._sizes
 
     def dirty_bytes(self) -> int:
         return sum(store.dirty_bytes for store in self)

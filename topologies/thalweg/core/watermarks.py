@@ -28,6 +28,9 @@ class Watermark(NamedTuple):
 NO_WATERMARK: Final = Watermark(NO_TIME, WatermarkStatus.ACTIVE)
 """Stands for an input that has not reported yet. It holds every later step back."""
 
+_REVIEW_LIVE_AFTER: Final = 5000
+"""With no news from the inputs, which of them are live seldom changes, unless the clock steps."""
+
 
 def is_live(watermark: int, delay: int, now: int) -> bool:
     """Whether an input may leave idle ones behind. Old data says nothing about why another is silent.
@@ -83,7 +86,7 @@ class WatermarkTracker:
                     times = [time for time, status in live if status is not WatermarkStatus.IDLE]
             self._rise(min(times), WatermarkStatus.ACTIVE)
             if self.time < min(active):
-                self.moves_at = self.grace_ends  # From then on it depends on which inputs are live.
+                self.moves_at = self.grace_ends if elapsed < self.grace_ends else elapsed + _REVIEW_LIVE_AFTER
         elif keeping_up := [time for time in drifting if time >= self.time] or drifting:
             self._rise(min(keeping_up), WatermarkStatus.DRIFTING)
         elif self._drifts and NO_TIME < (highest := max(self.time, *times)) < END_OF_TIME:

@@ -158,7 +158,7 @@ class Operator:
         """Does about `limit` of the work that the clock has made due."""
 
     def before_commit(self) -> None:
-        """Emits what is sent once a commit. Steps are called in order, upstream first."""
+        """Emits what is sent once a commit. Steps are called upstream first, and only if their task has done work."""
 
     def drop_entry(self, store: str, section: Section[Any], key: bytes) -> None:
         """Deletes an entry that does not decode, with whatever refers to it. It is called before any other method."""
@@ -245,5 +245,8 @@ class OperatorSpec(ABC):
         return entry
 
     def next_window_end(self, watermark: int) -> int | None:
-        """Returns when the next window closes, if that follows from the watermark alone."""
+        """Returns when the next window closes, if that follows from the watermark alone.
+
+        Of a step that has an answer, only watermarks that pass such a time are hurried through shuffles.
+        """
         return None

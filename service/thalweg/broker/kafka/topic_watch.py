@@ -13,10 +13,13 @@ from thalweg.broker.kafka.codes import ACL_NEEDED, MISSING
 from thalweg.broker.kafka.context import ClientContext
 
 _INTERVAL: Final = 2.0
+_LONGEST_INTERVAL: Final = 6.0
+_PARTITIONS_A_SECOND: Final = 40
+"""An answer describes every partition, so a reader of many asks less often."""
 
 
 class TopicWatch:
-    """Asks in the background, every two seconds, whether the topics of one reader can still be read."""
+    """Asks in the background, every few seconds, whether the topics of one reader can still be read."""
 
     def __init__(self, context: ClientContext) -> None:
         self._context = context
@@ -29,7 +32,7 @@ class TopicWatch:
         now = time.monotonic()
         if now < self._due:
             return
-        self._due = now + _INTERVAL
+        self._due = now + min(max(_INTERVAL, len(partitions) / _PARTITIONS_A_SECOND), _LONGEST_INTERVAL)
         topics = sorted({partition.topic for partition in partitions})
         faults = {topic: fault for topic in topics if (fault := self._fault(topic)) is not None}
         confirmed, self._suspects, self._answers = faults.keys() & self._suspects, set(faults), {}

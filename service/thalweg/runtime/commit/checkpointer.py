@@ -104,7 +104,7 @@ class Checkpointer:
     def _cut(self, now: float, *, finishing: bool, even_if_empty: bool) -> Checkpoint | None:
         outbox, slots = self._services.outbox, self._slots.values()
         every_slot = self._schedule.includes_every_slot(now)
-        if thorough := self._schedule.is_thorough(now) or finishing or every_slot:
+        if thorough := self._schedule.is_thorough(now) or finishing or every_slot or even_if_empty:
             self._fetcher.pass_markers()
         for task in self._services.agenda.awake():
             task.before_commit()

@@ -13,6 +13,8 @@ from thalweg.runtime.slot.slot import Slot
 
 _QUIET_INTERVAL: Final = 1.0
 """The interval for commits under a long backlog or that only move progress, and for those that are thorough."""
+_THOROUGH_SLOTS_A_SECOND: Final = 16
+_THOROUGH_WITHIN: Final = 5.0
 _REFRESH_EVERY: Final = 3600.0
 """Kafka expires the offsets of topics that the group does not subscribe to, unless they are sent again."""
 _WAIT_IN_FLIGHT: Final = 0.005
@@ -39,6 +41,7 @@ class CommitSchedule:
         self._clock, self._outbox = services.clock, services.outbox
         self._interval = services.settings.commit_interval
         self._prompt = services.tuning.prompt
+        self._publishes = bool(services.layout.plan.published)
         self._slots, self._agenda = slots, services.agenda
         self._fetcher = fetcher
         self._cache = cache
@@ -104,7 +107,9 @@ class CommitSchedule:
 
     def is_thorough(self, now: float) -> bool:
         """Whether this checkpoint also has what can wait, such as watermarks for other apps. Ask once for each."""
-        if due := self._prompt or now - self._thorough_at >= _QUIET_INTERVAL:
+        # It may write the progress of every slot, so a worker with many waits longer, unless other apps wait for it.
+        interval = 0 if self._publishes else min(len(self._slots) / _THOROUGH_SLOTS_A_SECOND, _THOROUGH_WITHIN)
+        if due := self._prompt or now - self._thorough_at >= max(interval, _QUIET_INTERVAL):
             self._thorough_at = now
         return due
 
@@ -142,7 +147,7 @@ class CommitSchedule:
         self._cut_bytes = 0
 
     def _uncommitted_bytes(self) -> int:
-        return self._outbox.written_bytes + sum(slot.stores.dirty_bytes() for slot in self._slots.values())
+        return self._outbox.written_bytes + sum(slot.stores.cache_sizes().dirty for slot in self._slots.values())
 
     def _has_work(self) -> bool:
         if self._outbox.written_bytes or self._refresh_requested or len(self._queries):

@@ -18,8 +18,8 @@ _FETCH_WHILE_BUSY: Final = 0.1
 _SLOW_AFTER: Final = 1.0
 _ALIGN_EVERY: Final = 1.0
 _SMALL_LEAD: Final = 60_000
-_MARKERS_PER_SECOND: Final = 320
-"""Of how many partitions it finds the position in a second, once they are too many to do so after every read."""
+_POSITIONS_A_SECOND: Final = 320
+_MARKERS_FOLLOW_WITHIN: Final = 2.0
 _FEW_PARTITIONS: Final = 32
 
 
@@ -50,7 +50,8 @@ class Fetcher:
         self._fairness = FetchFairness()
         self._fences = Fences(broker, clock, self.inputs)
         self._delivered: set[Partition] = set()
-        self._fetched_at = self._aligned_at = self._passed_at = clock.elapsed()
+        self._may_be_behind: set[Partition] = set()
+        self._fetched_at = self._aligned_at = self._passed_at = self._markers_until = clock.elapsed()
         self._lowest: dict[frozenset[Step], int] = {}
         meetings = {frozenset(plan.time_sources[step]) for step in plan.steps if step.stores}
         self._meetings = [sources for sources in meetings if not any(sources < others for others in meetings)]
@@ -132,8 +133,10 @@ class Fetcher:
             input_.deliver(records)
             self._agenda.wake_reader(input_)
             self._delivered.add(records.partition)
-        width, since = len(self._assigned), self._clock.elapsed() - self._passed_at
-        if is_short and (width < _FEW_PARTITIONS or since >= width / _MARKERS_PER_SECOND):
+            self._may_be_behind.add(records.partition)
+        if fetched:
+            self._markers_until = self._clock.elapsed() + _MARKERS_FOLLOW_WITHIN
+        if is_short and self._looks_for_markers():
             self.pass_markers()
         # A short read alone may only mean that the next fetch is on its way.
         slow = any(self.inputs[partition].halt is None for partition in self._slow)
@@ -145,6 +148,13 @@ class Fetcher:
             self._ahead.clear()
         return bool(fetched)
 
+    def _looks_for_markers(self) -> bool:
+        """Among many partitions it looks now and then, and only while some are likely. Commits find the rest."""
+        if (width := len(self._assigned)) < _FEW_PARTITIONS:
+            return True
+        is_time = self._clock.elapsed() - self._passed_at >= width / _POSITIONS_A_SECOND
+        return is_time and self._passed_at < self._markers_until
+
     def _is_full(self, busy: list[Input]) -> bool:
         """Paused inputs are left out while they keep to their share, which only a very large record breaks."""
         quick = sum(input_.pending_bytes() for input_ in busy if input_.partition not in self._slow)
@@ -152,8 +162,9 @@ class Fetcher:
         return quick > self._buffer_bytes or quick + slow > max(2 * self._buffer_bytes, 8 * BATCH_BYTES)
 
     def _far_behind(self) -> bool:
-        lags = (self.lag(self.inputs[partition]) for partition in self._delivered)
-        return any(lag is not None and lag > 10 * BATCH_ROWS for lag in lags)
+        recent = self._may_be_behind & self._delivered
+        self._may_be_behind = {each for each in recent if (self.lag(self.inputs[each]) or 0) > 10 * BATCH_ROWS}
+        return bool(self._may_be_behind)
 
     def _note_slow(self, busy: list[Input], now: float) -> None:
         self._busy_since = {input_.partition: self._busy_since.get(input_.partition, now) for input_ in busy}
@@ -176,6 +187,7 @@ class Fetcher:
             self._reader.unassign(unwanted)
         if added := sorted(wanted - self._assigned):
             self._reader.assign({partition: self.inputs[partition].fetch_from for partition in added})
+            self._markers_until = self._clock.elapsed() + _MARKERS_FOLLOW_WITHIN
         self._assigned, self._paused = wanted, paused
 
     def _align(self) -> None:

@@ -72,6 +72,8 @@ class Frame(msgspec.Struct, omit_defaults=True, gc=False, rename=_STORED_NAMES):
 
 
 FRAME: Final = Envelope("repartition frame", 1, Frame, newest=COMBINED_VERSION)
+_ONLY_WATERMARKS: Final = b"\x01\x81\xa7signals"
+"""Version 1, and a map with that one field."""
 
 
 def pack(
@@ -113,6 +115,11 @@ def pack_combined(
 def pack_watermarks(watermarks: Mapping[int, Watermark]) -> bytes:
     """Returns a frame with no rows."""
     return FRAME.encode(Frame(watermarks=dict(watermarks)))
+
+
+def has_only_watermarks(data: bytes | None) -> bool:
+    """Tells what `pack_watermarks` has made by its first bytes, so that a frame of rows need not be decoded twice."""
+    return data is not None and data.startswith(_ONLY_WATERMARKS)
 
 
 def unpack(data: bytes | None, where: str) -> Frame:

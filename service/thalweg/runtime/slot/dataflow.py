@@ -7,6 +7,7 @@ from time import perf_counter
 from typing import TYPE_CHECKING, NamedTuple
 
 from thalweg.core.batch import Batch
+from thalweg.core.watermarks import WatermarkStatus
 from thalweg.operators.operator import BATCH_ROWS, MAIN
 from thalweg.operators.plan import Shuffle, Step
 from thalweg.runtime.deployment.topics import dead_letter_topics
@@ -192,6 +193,13 @@ class Dataflow:
         for shuffle, upstream in self._senders:
             if not withholds(shuffle):
                 self.services.outbox.set_watermark(shuffle, self._slot, upstream.output_watermark)
+
+    @property
+    def sends_watermarks(self) -> bool:
+        return bool(self._senders or self._publishing)
+
+    def statuses(self) -> list[WatermarkStatus]:
+        return [runner.tracker.status for runner in self.runners.values()]
 
     def next_processing_time(self) -> int | None:
         times = (runner.next_processing_time() for runner in self._operating)

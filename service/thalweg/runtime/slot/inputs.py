@@ -104,6 +104,10 @@ class Input(ABC):
     def deliver(self, fetched: Fetched) -> None:
         self.pending.append(fetched)
 
+    def take_watermarks(self) -> bool:
+        """Takes the next messages for as long as they hold only watermarks, and returns whether there were any."""
+        return False
+
     @abstractmethod
     def take(self, limit: int) -> InputBatch:
         """Returns up to `limit` rows. `watermarks` then says what holds once they have been handled."""

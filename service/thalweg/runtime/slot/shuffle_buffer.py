@@ -41,7 +41,7 @@ class ShuffleBuffer:
 
     def add(self, rows: Split, ingest_times: list[int], spans: Sequence[frames.SpanLink]) -> int:
         """Returns about how many bytes the folded rows take."""
-        if waking := self.watermarks.take_waking():
+        if waking := self.watermarks.take_waking(before_rows=True):
             self._pack(waking)
         if rows.whole:
             if self.combiner and self.combiner.keeps_order and self.combiner.rows_held:
@@ -52,7 +52,7 @@ class ShuffleBuffer:
         return self.combiner.add(rows) if self.combiner else 0
 
     def take_frames(self, *, broadcast: bool) -> dict[int, list[bytes]]:
-        self._pack(self.watermarks.broadcast() if broadcast else self.watermarks.take_waking())
+        self._pack(self.watermarks.broadcast() if broadcast else self.watermarks.take_waking(before_rows=False))
         packed, self._frames = self._frames, {}
         return packed
 

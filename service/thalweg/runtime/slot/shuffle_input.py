@@ -48,6 +48,13 @@ class ShuffleInput(Input):
     def has_reached(self, offset: int) -> bool:
         return not self._unreported and super().has_reached(offset)
 
+    def take_watermarks(self) -> bool:
+        before = self.offset
+        while self.pending and frames.has_only_watermarks(self.pending[0].records.values[self._cursor]):
+            if self._close_frame(self._unpack()):
+                break
+        return self.offset > before
+
     def take(self, limit: int) -> InputBatch:
         parts: list[Batch] = []
         ingest_times: list[int] = []
@@ -76,12 +83,15 @@ class ShuffleInput(Input):
         return InputBatch(raw if only_for else self._decoded(raw), raw, sample(ingest_times, 8), only_for, spans)
 
     def _open_frame(self) -> tuple[frames.Frame, Batch]:
+        frame = self._unpack()
+        self._frame = frame, frame.rows()
+        return self._frame
+
+    def _unpack(self) -> frames.Frame:
         fetched = self.pending[0]
         self.offset = fetched.offsets[self._cursor]
         where = f"{self.partition.topic!r} partition {self.partition.number}, offset {self.offset}"
-        frame = frames.unpack(fetched.records.values[self._cursor], where)
-        self._frame = frame, frame.rows()
-        return self._frame
+        return frames.unpack(fetched.records.values[self._cursor], where)
 
     def _close_frame(self, frame: frames.Frame) -> bool:
         """Returns whether a sender woke or went idle, which later steps must hear before they see further rows."""

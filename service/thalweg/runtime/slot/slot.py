@@ -111,6 +111,7 @@ class Slot:
             )
         operator = self.runners[step].operator
         assert operator
+        self.stores.note_use()
         return operator.query(store, key)
 
     def name_heirs(self, heirs: list[str]) -> None:
@@ -121,7 +122,7 @@ class Slot:
         return self.heirs != self.committed.progress.heirs
 
     def has_news(self, *, thorough: bool) -> bool:
-        """Whether it has anything to add to a checkpoint. What can wait for a second counts only if `thorough`."""
+        """Whether it has anything to add to a checkpoint. What can wait for some seconds counts only if `thorough`."""
         if self._is_new or self.has_new_heirs or any(task.has_news(thorough=thorough) for task in self.tasks):
             return True
         return thorough and [lane.progress() for lane in self.lanes.values()] != [*self.committed_lanes().values()]

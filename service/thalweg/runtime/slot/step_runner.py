@@ -59,6 +59,7 @@ class StepRunner:
         self._readers: dict[int, list[Receiver]] = {}
         self.operator = self.call(step.spec.build, self) if step.spec else None
         self._has_due = True
+        self._heeds_watermark = bool(self.operator and type(self.operator).on_watermark is not Operator.on_watermark)
 
     def connect(self, output: int, reader: Receiver) -> None:
         self._readers.setdefault(output, []).append(reader)
@@ -90,7 +91,7 @@ class StepRunner:
 
     def emit_due(self, limit: int) -> bool:
         """Has the operator emit a batch of what its watermark has passed, and returns whether that was all."""
-        if not (self._has_due and self.operator):
+        if not (self._has_due and self._heeds_watermark and self.operator):
             return True
         started, before = self._fiber.run_time(), self._traffic()
         self._has_due = not self.call(self.operator.on_watermark, limit)

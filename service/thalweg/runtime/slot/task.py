@@ -87,6 +87,9 @@ class Task:
                 source.mark_active()
         self._saved_offsets = self._offsets()
         self._always_ticks = any(each.source.processing_time or each.source.follow for each in self.sources)
+        # Once others have heard a step's watermark, it must not fall in a crash if the step judges rows by it.
+        judges = any(step.stores or step in plan.publishing_sinks for step in steps)
+        self._may_fall_back = self._staged is None and not (judges and self.dataflow.sends_watermarks)
         services.agenda.add(self)
 
     @property
@@ -120,28 +123,32 @@ class Task:
     def process(self) -> bool:
         """Goes on with its batch, or takes the next from each input and from the clock. Returns whether it worked."""
         if self.is_mid_batch:
+            self.dataflow.stores.note_use()
             return self._fiber.resume()
         if self.awaits_commit or self._cancelled:
             return False
         if bootstrapped := self.bootstrap.update():
             self._has_run, self._knows_inputs = True, False
-        due = self.dataflow.next_processing_time() if self._follows_clock else None
+        moved = self._pass_time()
+        due = self.dataflow.next_processing_time() if self._follows_clock and not self.is_mid_batch else None
         if worked := self.busy or (due is not None and due <= self._services.clock.now()):
             self._touch()
             self._start(self._process)
-        return worked or bootstrapped
+        return worked or bootstrapped or moved
 
     def tick(self) -> None:
         """Lets the clock move the watermarks that follow it. If none does and no work is left, it goes to sleep."""
         if not self._follows_clock or self.is_mid_batch or self.awaits_commit or self._cancelled:
             return
+        if self.busy and not self._always_ticks:
+            return  # Its next batch will move them.
         clock, moves_at = self._services.clock, self.dataflow.watermarks_move_at()
         if self._always_ticks or not self._knows_inputs or (moves_at is not None and moves_at <= elapsed_millis(clock)):
             for source in self.sources:
                 if source.source.processing_time:
                     source.advance(clock.now())
             self._start(self._propagate)
-        elif not (self._has_run or self.busy or any(each.pending for each in self.inputs)) and self.bootstrap.is_done:
+        elif not (self._has_run or any(each.pending for each in self.inputs)) and self.bootstrap.is_done:
             self._services.agenda.let_sleep(self, self.dataflow.next_processing_time(), moves_at)
 
     def note_outside_change(self) -> None:
@@ -149,7 +156,7 @@ class Task:
         self._knows_inputs = False
 
     def has_news(self, *, thorough: bool) -> bool:
-        """Whether it has anything to add to a checkpoint. Only a `thorough` one cares for passed commit markers."""
+        """Whether it has anything to add to a checkpoint. Only a `thorough` one cares for messages without effect."""
         return not self.is_mid_batch and (self._has_run or (thorough and self._offsets() != self._saved_offsets))
 
     def ignore_clock(self) -> None:
@@ -192,11 +199,30 @@ class Task:
         self._services.agenda.remove(self)
         self._fiber.cancel()
 
+    def _pass_time(self) -> bool:
+        """Takes the frames without rows that are next, and returns whether there were any.
+
+        Every task after a shuffle gets these. If they only move time, their commit can wait: after a crash they are
+        read again, before any later row.
+        """
+        dataflow, outbox = self.dataflow, self._services.outbox
+        if dataflow.propagating or not sum(each.take_watermarks() for each in self.inputs if self._may_take(each)):
+            return False
+        can_wait, before = self._may_fall_back and not self._has_run, (outbox.written_bytes, dataflow.statuses())
+        self._start(self._propagate)
+        has_effect = (outbox.written_bytes, dataflow.statuses()) != before or dataflow.stores.cache_sizes().dirty
+        if can_wait and not (has_effect or self.is_mid_batch or dataflow.propagating):
+            self._has_run = False
+        else:
+            self._touch()
+        return True
+
     def _offsets(self) -> list[int]:
         return [input_.offset for input_ in self.inputs]
 
     def _start(self, job: Callable[[], None]) -> None:
         self._has_run = True
+        self.dataflow.stores.note_use()
         self._begin_batch(0)
         self._fiber.start(job)
         if self.is_mid_batch:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Final, TypeAlias
 
 from thalweg.core.clock import Clock
-from thalweg.core.watermarks import Watermark, WatermarkStatus
+from thalweg.core.watermarks import NO_WATERMARK, Watermark, WatermarkStatus
 from thalweg.operators.plan import Plan, Step
 
 _FRAMES_FOR_WINDOWS: Final = 256
@@ -47,22 +47,23 @@ class WatermarkSender:
         self._news: dict[int, dict[int, Watermark]] = {}
         """By version, what has changed since. Most partitions have the same."""
         self._lows: _Lows | None = None
-        self._told_lows: _Lows = {}
+        self._told_lows: _Lows = {NO_WATERMARK.status: NO_WATERMARK.time}
         """No partition has been told of lower ones since the last broadcast."""
         self._not_waiting = set(self._partitions)
         """The partitions that know of no active slot here, and so may run ahead of this worker."""
-        self._has_woken = self._is_waking = False
+        self._is_waking = False
+        """Whether a slot has become active since the partitions that are not waiting were last told."""
+        self._has_newcomer = False
+        """Whether a slot has woken, or come to this worker with a time or a status, since the last broadcast."""
 
     def set(self, slot: int, watermark: Watermark) -> None:
         if self._latest.get(slot) == watermark:
             return
         is_active = watermark.status is WatermarkStatus.ACTIVE
-        if is_active and slot not in self._active:
-            self._active.add(slot)
-            self._has_woken = self._is_waking = True
-        elif not is_active:
-            self._has_woken |= slot not in self._latest
-            self._active.discard(slot)
+        wakes = is_active and slot not in self._active
+        self._is_waking |= wakes
+        self._has_newcomer |= wakes if slot in self._latest else watermark != NO_WATERMARK
+        (self._active.add if is_active else self._active.discard)(slot)
         self._version += 1
         self._latest[slot], self._changed_in[slot] = watermark, self._version
         self._news, self._lows = {}, None
@@ -74,15 +75,17 @@ class WatermarkSender:
             self._news, self._lows = {}, None
             # It may be the only slot here that a partition waits for, and its next owner will move it on.
             self._not_waiting = set(self._partitions)
-            self._is_waking |= self._has_woken
+            self._is_waking |= self._has_newcomer
 
-    def take_waking(self) -> list[int]:
+    def take_waking(self, *, before_rows: bool) -> list[int]:
         """Returns the partitions that must hear that a slot has woken, before any partition gets that slot's rows.
 
         The others wait for some slot of this worker, and the frame that moves that one on will bring them the news.
         """
-        waking, self._is_waking = self._is_waking, False
-        return sorted(self._not_waiting) if waking else []
+        if not (self._is_waking and (before_rows or self._has_newcomer)):
+            return []
+        self._is_waking = False
+        return sorted(self._not_waiting)
 
     @property
     def is_behind(self) -> bool:
@@ -94,7 +97,7 @@ class WatermarkSender:
         if not self.is_behind:
             return False
         now, width = self._clock.elapsed(), len(self._partitions)
-        is_wanted_soon = self._has_woken or self._followers.go_by_any_time
+        is_wanted_soon = self._has_newcomer or self._followers.go_by_any_time
         wait = _SOON if is_wanted_soon else min(max(_SOON, width / _FRAMES_OTHERWISE), _LONGEST_WAIT)
         if now - self._broadcast_at >= wait:
             return True
@@ -107,7 +110,7 @@ class WatermarkSender:
         if self._urgent_rate() is not None:
             self._hurried_at = self._broadcast_at
         self._told_lows = dict(self._present_lows())
-        self._has_woken = self._is_waking = False
+        self._has_newcomer = self._is_waking = False
         return [partition for partition, told in enumerate(self._told) if told < self._version]
 
     def news_for(self, partition: int) -> Mapping[int, Watermark]:

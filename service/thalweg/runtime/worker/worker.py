@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
-from typing import Any, Final
+from typing import Final
 
 from thalweg.broker.errors import (
     AbortError,
@@ -54,7 +54,7 @@ from thalweg.runtime.worker.slots import SlotManager
 from thalweg.runtime.worker.task_runner import WAIT_FOR_CALLS, TaskRunner
 from thalweg.state.disk import DiskDamagedError, Disks, StateError
 from thalweg.state.open_disks import OpenDisks
-from thalweg.state.store import KeyValueStore
+from thalweg.state.stores import Stores
 
 log = logging.getLogger("thalweg")
 
@@ -164,7 +164,7 @@ class Worker:
         me = settings.instance_id or identity
         self.ownership: Ownership = Ownership(broker, services, self.slots, self.standbys, me, self._on_evicted)
         self.tasks = TaskRunner(services.agenda, clock, self._between_slices)
-        self.cache = Cache(self._stores, tuning.cache_bytes or budget.cache, opened.kept.values())
+        self.cache = Cache(self._stores, tuning.cache_bytes or budget.cache, opened.kept.values(), tables.stores)
         self._schedule = CommitSchedule(services, self.slots.running, self.fetcher, self.cache, self.queries)
         self._checkpointer = Checkpointer(
             services,
@@ -264,7 +264,7 @@ class Worker:
             for task in self.agenda.awake():
                 if self.tasks.run(task, task.process):
                     worked = True
-                    if self._schedule.is_overdue():
+                    if task.touched and self._schedule.is_overdue():
                         with self.metrics.activity.on_kafka():
                             self._make_room()
         self._check_halted_inputs()
@@ -345,10 +345,8 @@ class Worker:
             self.fetcher.stop_only(self.layout.plan.sources)
         self.ownership.stop_keeping_lists()
 
-    def _stores(self) -> Iterator[KeyValueStore[Any]]:
-        yield from self.global_tables.stores()
-        for slot in self.slots.running.values():
-            yield from slot.stores
+    def _stores(self) -> list[Stores]:
+        return [slot.stores for slot in self.slots.running.values()]
 
     # Commits
 
