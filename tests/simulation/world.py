@@ -6,6 +6,8 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import pairwise
 
+from greenlet import getcurrent
+
 from tests.simulation.apps import SCENARIOS, Books, Ledgers
 from tests.support.audit import audit_caches
 from tests.support.sleep_audit import audit_sleepers
@@ -109,6 +111,10 @@ class Host:
 
     def do(self, action):
         self.in_call = True
+        # A host may get its turn inside another's fiber, so its own fibers must return to wherever it is called from.
+        for task in self.worker.slots.tasks():
+            if task.is_mid_batch:
+                task._fiber._job.parent = getcurrent()
         try:
             return action()
         except Killed:
