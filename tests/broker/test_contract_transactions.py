@@ -107,6 +107,19 @@ def test_one_refused_record_among_many_fails_the_transaction_and_names_its_topic
     assert world.visible(Partition(strict, 1)) == world.visible(other) == []
 
 
+def test_a_transaction_whose_topic_is_deleted_half_way_does_not_commit(world):
+    doomed, other, writer = world.partition(), world.partition(), world.writer("a", timeout=3.0)
+    writer.begin()
+    writer.send(doomed.topic, world.records(b"first"), 0)
+    world.send(writer, other, b"with it")
+    world.broker.delete_topics([doomed.topic])
+    with pytest.raises((AbortError, RejectedError, WriterLostError)):
+        writer.send(doomed.topic, world.records(b"lost"), 0)
+        writer.commit()
+    world.writer("a")
+    assert world.visible(other) == []
+
+
 def test_closing_leaves_a_transaction_open(world):
     partition, writer = world.partition(), world.writer("a")
     writer.begin()

@@ -143,11 +143,19 @@ def test_one_batch_that_writes_more_than_may_be_held_waits_for_the_commit():
 
 def test_the_changes_in_flight_count_against_the_cache():
     rig = Flying(summing())
-    rig.handle("k" * 15_000, 1)
+    rig.handle("k" * 8000, 1)
     cache = rig.worker.cache
-    object.__setattr__(cache, "limit", cache._clean_bytes() + 10_000)
+    object.__setattr__(cache, "limit", cache._clean_bytes() + 5000)
     assert rig.written() == []
     rig.handle("k", 1)
+    assert len(rig.written()) == 1
+
+
+def test_a_commit_that_tries_the_limit_on_size_is_waited_for():
+    rig = Flying(copying())
+    rig.handle("k" * 100_000, 1)
+    assert len(rig.written()) == 1
+    rig.handle("k" * 100_000, 2)  # The limit has doubled.
     assert len(rig.written()) == 1
 
 

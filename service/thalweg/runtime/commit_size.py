@@ -34,6 +34,10 @@ class CommitSize:
         """The most that one batch should write, since a commit can only follow a whole batch."""
         return max(self.limit, self._least_batch)
 
+    def is_routine(self, size: int, now: float) -> bool:
+        """Whether a commit of this size is unlikely to lower the limit, so that the next may fill up meanwhile."""
+        return size < self.limit / 2 and not self._is_under_quota(now)
+
     def note_commit(self, size: int, began: float, ended: float) -> None:
         if (seconds := ended - began) > self._timeout / 4:
             self._shrink(size // 2, ended)

@@ -17,8 +17,6 @@ _THOROUGH_SLOTS_A_SECOND: Final = 16
 _THOROUGH_WITHIN: Final = 5.0
 _REFRESH_EVERY: Final = 3600.0
 """Kafka expires the offsets of topics that the group does not subscribe to, unless they are sent again."""
-_WAIT_IN_FLIGHT: Final = 0.005
-"""The end of a commit cannot wake the worker, so it looks for that in such steps."""
 _MOST_COMMITS_AN_INTERVAL: Final = 4
 _SHARE_FOR_EARLY_COMMITS: Final = 1 / 5
 _SECONDS_A_MARKER: Final = 1 / 2000
@@ -90,10 +88,19 @@ class CommitSchedule:
             or self._cache.is_full(self._size.limit - written, self._in_flight.state_bytes if self._in_flight else 0)
         )
 
+    def allows_overlap(self) -> bool:
+        """Whether work may go on during the commit that has just been cut."""
+        return not self._prompt and self._size.is_routine(self._cut_bytes, self._clock.elapsed())
+
     def allowed_wait(self, longest: float) -> float:
         """How long the worker may wait for input without making a commit late."""
-        until_due = max(0.0, self._committed_at + self._pace - self._clock.elapsed())
-        return min(longest, _WAIT_IN_FLIGHT if self._in_flight else until_due) if self._has_work() else longest
+        if not self._has_work():
+            return longest
+        age = self._clock.elapsed() - self._committed_at
+        if self._in_flight:
+            # Its end cannot wake the worker, which therefore looks for that in steps that grow with its age.
+            return min(longest, max(self._row_interval - age, age / 8))
+        return min(longest, max(0.0, self._pace - age))
 
     def request_refresh(self) -> None:
         """Asks for a commit soon, with the progress of every slot whether or not it has changed."""
@@ -133,9 +140,10 @@ class CommitSchedule:
         markers = self._in_flight.markers if self._in_flight else 0
         # A row waits for a commit at each shuffle, so those on its way share one interval, as far as they are cheap.
         affordable = max(work / _SHARE_FOR_EARLY_COMMITS, markers * _SECONDS_A_MARKER)
-        # What a commit has sent shows only once its markers are written, and would just miss one that came at once.
-        rows_are_back = (ended - began) * 4 / 3
-        self._pace = min(self._interval, max(self._row_interval, affordable, rows_are_back))
+        self._pace = min(self._interval, max(self._row_interval, affordable))
+        if self._row_interval < self._interval:
+            # Rows come out of a shuffle only once the markers are written, and would just miss a commit made at once.
+            self._pace = max(self._pace, ended - began + min((ended - began) / 3, self._interval))
         self._in_flight, self._cut_bytes = None, 0
 
     def note_abort(self) -> None:

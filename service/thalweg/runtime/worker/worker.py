@@ -375,7 +375,7 @@ class Worker:
         queries, finishing = len(self.queries), finishing or self._inputs_ended or self.stopping
         committed = self._checkpointer.start(self._member, finishing=finishing, even_if_empty=queries > 0)
         self.cache.trim()
-        self._settle(wait=not may_overlap or queries > 0 or self.tuning.prompt)
+        self._settle(wait=queries > 0 or not (may_overlap and self._schedule.allows_overlap()))
         self.queries.answer(queries, self.look_up)
         if committed:
             self.ownership.note_commit()
