@@ -360,6 +360,8 @@ class World:
         kind = rng.choice(["crash", "zombie", "zombie", "no reply", "late reply"])
         if kind == "no reply" and call not in HAS_A_REPLY:
             return
+        if kind in ("zombie", "late reply") and getcurrent().parent is not None:
+            return  # The other workers would run inside one of this worker's fibers, and could suspend it.
         self.faults[kind, call, moment] += 1
         self.struck[kind, phase, call, moment] += 1
         self.struck_in_flight[kind, call, moment] += is_ahead
