@@ -75,6 +75,18 @@ def test_a_key_that_is_never_quiet_keeps_only_its_recent_rows(monkeypatch):
         assert driver.entries_left("joined") <= 6
 
 
+def test_a_busy_keys_rows_share_few_entries():
+    with harness.TroubledDriver(joining(), random.Random(0), partitions=1) as driver:
+        with driver.batch():
+            for time in range(1000):
+                driver.send(LEFT, "k", time, timestamp=time)
+        assert driver.entries_left("joined") < 10
+        driver.send(RIGHT, "k", 0, timestamp=500)
+        assert sorted((each.value[0], each.timestamp) for each in driver.read_records(PAIRS)) == [
+            (time, max(time, 500)) for time in range(1000)
+        ]
+
+
 def test_a_pair_on_which_the_function_fails_is_lost_alone():
     with Driver(joining(fn=lambda a, b: (a, 6 // (a - b)), on_error=DeadLetter("dead"))) as driver:
         for time, (topic, value) in enumerate([(LEFT, 1), (LEFT, 2), (RIGHT, 2), (LEFT, 5)]):

@@ -77,6 +77,7 @@ STEPS = {
     "collect": lambda stream, _: stream.window(Tumbling(ms(100))).collect(name="s"),
     "top": lambda stream, _: stream.window(Session(ms(50))).top(3, by=int, name="s").map(lambda w: w.value),
     "agg-top": computed(agg.top(3, by=int)),
+    "agg-max-by": computed(agg.max_by(int)),
     "agg-last": computed(agg.last(lambda value: value)),
     "in-order": lambda stream, _: stream.in_order(name="s"),
     "near": lambda stream, other: stream.near(other, before=ms(5), after=ms(500)).left_join(lambda *p: p, name="s"),
@@ -86,7 +87,7 @@ STEPS = {
     "list": keeping(ListState("v", Fickle()), lambda items, n: items.append(n), lambda items: (len(items), [*items])),
     "map": keeping(MapState("v", int, Fickle()), lambda m, n: m.update({n: n}), lambda m: (len(m), dict(m))),
 }
-REPLACES_THE_LAST = {"table", "table-with-ttl", "tumbling", "hopping", "agg-last", "value"}
+REPLACES_THE_LAST = {"table", "table-with-ttl", "tumbling", "hopping", "agg-last", "agg-max-by", "value"}
 
 
 def build(kind):

@@ -156,13 +156,16 @@ def q9(site: Site) -> None:
 
     def keep_best(best: list[Match], match: Match) -> list[Match]:
         """`min_by` would encode every match, with the whole of its auction."""
-        return best if best and best_first(best[0].bid) <= best_first(match.bid) else [match]
+        if best and (best[0].bid.price > match.bid.price or best_first(best[0].bid) <= best_first(match.bid)):
+            return best
+        return [match]
 
-    def winning_bid(best: list[Match]) -> WinningBid:
-        return WinningBid(*astuple(best[0].auction), *astuple(best[0].bid))
+    def winning_bid(best: list[Match] | None) -> list[WinningBid]:
+        return [WinningBid(*astuple(match.auction), *astuple(match.bid)) for match in best or ()]
 
     matches = _join(*site.auctions_and_bids(Auction, BriefBid), if_open).of_type(Match)
-    matches.aggregate(list[Match], keep_best, name="best").map(winning_bid).to(site.results(int, WinningBid))
+    best = matches.aggregate(list[Match], keep_best, name="best")
+    best.to_stream().flat_map(winning_bid).to(site.results(int, WinningBid))
 
 
 def q20(site: Site) -> None:

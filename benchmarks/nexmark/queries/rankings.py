@@ -1,12 +1,15 @@
-"""The queries that keep each key's first few bids in some order."""
+"""The queries that keep each key's first few bids in some order.
 
+`agg.max_by` and `agg.bottom` would say the same in a line. But they encode every bid and its rank, which costs more.
+"""
+
+from bisect import insort
 from typing import Final
 
 from msgspec import field
 
 from benchmarks.nexmark.events import Bid
 from benchmarks.nexmark.queries.site import BriefBid, Site
-from thalweg.dsl import agg
 
 
 class RankedBid(Bid, frozen=True):
@@ -19,13 +22,26 @@ def best_first(bid: Bid | BriefBid) -> tuple[int, int, str]:
 
 def q18(site: Site) -> None:
     """Each bidder's last bid for each auction."""
+
+    def keep_last(last: list[Bid], bid: Bid) -> list[Bid]:
+        for held in last:
+            if (held.date_time, held.price, held.extra) > (bid.date_time, bid.price, bid.extra):
+                return last
+        return [bid]
+
     by_pair = site.bids(Bid).group_by(lambda bid: (bid.bidder, bid.auction), key=tuple[int, int], name="by-pair")
-    last = by_pair.compute(agg.max_by(lambda bid: (bid.date_time, bid.price, bid.extra)), name="last")
-    last.to(site.results(tuple[int, int], Bid))
+    last = by_pair.aggregate(list[Bid], keep_last, name="last")
+    last.to_stream().flat_map(lambda bids: bids or ()).to(site.results(tuple[int, int], Bid))
 
 
 def q19(site: Site) -> None:
     """Each auction's ten highest bids."""
+
+    def keep_ten(best: list[Bid], bid: Bid) -> list[Bid]:
+        if len(best) < 10 or bid.price >= best[-1].price:
+            insort(best, bid, key=best_first)
+            del best[10:]
+        return best
 
     def ranked(bids: list[Bid] | None) -> list[RankedBid]:
         return [
@@ -34,7 +50,7 @@ def q19(site: Site) -> None:
         ]
 
     by_auction = site.bids(Bid).group_by(lambda bid: bid.auction, key=int, name="by-auction")
-    best = by_auction.compute(agg.bottom(10, by=best_first), name="best")
+    best = by_auction.aggregate(list[Bid], keep_ten, name="best")
     rows = best.to_stream().flat_map(ranked).with_key(lambda bid: (bid.auction, bid.rank_number))
     rows.to(site.results(tuple[int, int], RankedBid))
 

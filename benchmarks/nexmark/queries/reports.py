@@ -1,8 +1,8 @@
 """The queries that keep running statistics for each day, in all and for three ranks of price."""
 
-from typing import Final
+from typing import Any, Final
 
-from msgspec.structs import astuple
+from msgspec.structs import asdict, astuple
 
 from benchmarks.clicks import MINUTE
 from benchmarks.nexmark.queries.dates import DAY, day_and_minute, day_text
@@ -66,7 +66,7 @@ def q15(site: Site) -> None:
     """The numbers of bids, bidders and auctions."""
     by_day = site.bids(BareBid).group_by(lambda bid: bid.date_time // DAY, key=int, name="by-day")
     days = by_day.compute(_bidding(), name="days")
-    site.publish(days, lambda day, bidding: DayReport(*astuple(bidding), day_text(day)), int, DayReport)
+    site.publish(days, lambda day, bidding: DayReport(day=day_text(day), **asdict(bidding)), int, DayReport)
 
 
 def q16(site: Site) -> None:
@@ -74,7 +74,8 @@ def q16(site: Site) -> None:
 
     def report(key: tuple[str, int], so_far: LatestBidding) -> ChannelReport:
         day, minute = day_and_minute(so_far.latest // MINUTE)
-        return ChannelReport(*astuple(so_far.bidding), day, minute, key[0])
+        fields: tuple[Any, ...] = (*astuple(so_far.bidding), day, minute, key[0])
+        return ChannelReport(*fields)
 
     bids = site.bids(BidOnChannel)
     by_channel = bids.group_by(lambda bid: (bid.channel, bid.date_time // DAY), key=tuple[str, int], name="by-channel")
@@ -88,7 +89,7 @@ def q17(site: Site) -> None:
 
     def report(key: tuple[int, int], prices: Prices) -> AuctionReport:
         average = prices.sum_price // prices.total_bids
-        return AuctionReport(*astuple(prices), average, key[0], day_text(key[1]))
+        return AuctionReport(auction=key[0], day=day_text(key[1]), avg_price=average, **asdict(prices))
 
     summary: Aggregator[Offer, Prices] = agg.fields(
         Prices,

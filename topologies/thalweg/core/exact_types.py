@@ -29,13 +29,12 @@ def exact_test(part: info.Type) -> ColumnTest | None:
     if cls := _scalar(part):
         return lambda values: _all_are(cls, values)
     if isinstance(part, info.UnionType) and len(part.types) == 2 and part.includes_none:
-        test = exact_test(next(option for option in part.types if not isinstance(option, info.NoneType)))
-        return test and (lambda values: test([value for value in values if value is not None]))
+        present = exact_test(next(option for option in part.types if not isinstance(option, info.NoneType)))
+        return present and (lambda values: present([value for value in values if value is not None]))
     if isinstance(part, info.TupleType):
-        width, test = len(part.item_types), _parts_test(part.item_types, range(len(part.item_types)), itemgetter)
-        return test and (
-            lambda values: _all_are(tuple, values) and {width}.issuperset(map(len, values)) and test(values)
-        )
+        width = len(part.item_types)
+        items = _parts_test(part.item_types, range(width), itemgetter)
+        return items and (lambda values: _all_are(tuple, values) and set(map(len, values)) <= {width} and items(values))
     if isinstance(part, info.StructType | info.DataclassType):
         return _object_test(part)
     return None

@@ -5,7 +5,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, starmap
 from typing import Any, Final, TypeVar
 
 from thalweg.core.batch import Batch
@@ -29,14 +29,16 @@ class RowsFailedError(Exception):
     """By row, in order. Only a key's first is sure, since that row may have spoilt what the later ones met."""
 
 
-def apply(ctx: Rejecting, fn: Callable[[Any], T], batch: Batch, column: Iterable[Any]) -> tuple[Batch, list[T]]:
+def apply(
+    ctx: Rejecting, fn: Callable[..., T], batch: Batch, column: Iterable[Any], *, spread: bool = False
+) -> tuple[Batch, list[T]]:
     """Calls `fn` once on each item of a column of `batch`, and rejects the rows on which it raises.
 
-    Returns the rows that are left, and their results.
+    Returns the rows that are left, and their results. With `spread`, each item is a tuple of arguments.
     """
     results: list[T] = []
     failed: list[int] = []
-    for row, error in _failures(fn, column, len(batch), results):
+    for row, error in _failures(fn, column, len(batch), results, spread):
         ctx.reject(batch, row, error)
         failed.append(row)
     return (batch.without(failed) if failed else batch), results
@@ -110,14 +112,14 @@ def isolate_failures(
 
 
 def _failures(
-    fn: Callable[[Any], T], column: Iterable[Any], count: int, results: list[T]
+    fn: Callable[..., T], column: Iterable[Any], count: int, results: list[T], spread: bool = False
 ) -> Iterator[tuple[int, Exception]]:
     """Appends `fn` of each item to `results`, and yields the row and the error of each call that fails."""
     failed, items = 0, iter(with_pauses(column if isinstance(column, list) else list(column)))
     while len(results) + failed < count:
         try:
             # `extend` keeps what it got before an exception, so no call is repeated to find the row at fault.
-            results.extend(map(fn, items))
+            results.extend(starmap(fn, items) if spread else map(fn, items))
             if len(results) + failed < count:
                 raise BadRecordError("the function raised StopIteration; give `next` a default")
         except Exception as error:

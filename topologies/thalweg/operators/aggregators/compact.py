@@ -135,9 +135,9 @@ class ExtremeAggregator(BatchAggregator[Any]):
         if kinds not in ({int}, {float}, {str}):
             super().add_all(accumulators, keys, items)
             return
-        beats = self._beats
+        highest = self._beats is gt
         for key, item in zip(keys, items, strict=True):
-            if (held := accumulators[key]) is None or beats(item, held):
+            if (held := accumulators[key]) is None or (item > held if highest else item < held):
                 accumulators[key] = item
 
     def merge(self, accumulators: Sequence[Any]) -> Any:

@@ -10,10 +10,9 @@ deleted. Section 12 belongs to sliding windows, and `sliding_sets.py` describes 
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any, Final, NamedTuple
 
-from msgspec import msgpack
+from msgspec import Struct, msgpack
 
 from thalweg.operators.operator import Section
 from thalweg.operators.storage.codecs import RAW, InternalCodec, Packed
@@ -36,8 +35,7 @@ class Spilled(NamedTuple):
     """How many elements come before that one."""
 
 
-@dataclass(slots=True, eq=False)
-class Bag:
+class Bag(Struct, eq=False, gc=False):
     """A set whose elements may repeat, as an accumulator. It is stored as a MessagePack map, or its `Spilled` array.
 
     A closed bag never changes, so it may be in a store. An open one belongs to one attempt, which changes it in place.

@@ -67,14 +67,16 @@ class SetAggregator(BatchAggregator[Bag]):
             super().add_all(accumulators, keys, items)
             return
         owners, elements = columns_of(items, 2)
-        counts = {}
         # In a table, an accumulator's key is the user's.
         owned = zip(accumulators, accumulators, strict=True) if owners is keys else zip(keys, owners, strict=True)
-        for key, owner in dict(owned).items():
-            if (bag := accumulators[key]) is None or bag.owner is None:
-                bag = accumulators[key] = opened(bag, owner) if bag else Bag({}, None, owner)
-            counts[key] = bag.counts
+        owner_of = dict(owned)
+        accumulators.update({key: Bag({}, None, owner) for key, owner in owner_of.items() if not accumulators[key]})
+        counts: dict[bytes, dict[bytes, int]] = {}
         for key, element in compress(zip(keys, elements, strict=True), elements):
+            if key not in counts:
+                if (bag := accumulators[key]).owner is None:
+                    bag = accumulators[key] = opened(bag, owner_of[key])
+                counts[key] = bag.counts
             counts[key][element] = 1
 
     def subtract(self, accumulator: Bag, item: Item) -> Bag:

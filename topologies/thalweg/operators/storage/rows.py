@@ -148,5 +148,5 @@ def emit_all(ctx: StepContext, batch: Batch, output: int = MAIN) -> None:
 
 def emit_joined(ctx: StepContext, fn: Callable[..., object], leads: Batch, pairs: list[tuple[Any, Any]]) -> None:
     """Emits `fn` of each pair, as that row of `leads`. If `fn` raises, that row is rejected and no state is touched."""
-    leads, results = apply(ctx, lambda pair: fn(*pair), leads, pairs)
+    leads, results = apply(ctx, fn, leads, pairs, spread=True)
     emit_all(ctx, leads.with_values(results))

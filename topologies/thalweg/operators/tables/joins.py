@@ -83,6 +83,5 @@ class Lookup(Operator):
 
 
 def _joined(ctx: StepContext, fn: Callable[[Any, Any], Any], batch: Batch, rows: list[Any]) -> Batch:
-    partners = iter(rows)
-    batch, results = apply(ctx, lambda value: fn(value, next(partners)), batch, batch.values)
+    batch, results = apply(ctx, fn, batch, zip(batch.values, rows, strict=True), spread=True)
     return batch.with_values(results)
