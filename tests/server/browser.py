@@ -23,6 +23,21 @@ _FLAGS = (
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
     "--hide-scrollbars",
 )
+_CLICK = """
+const element = document.querySelector(arguments[0]);
+element.scrollIntoView({ block: "center" });
+const { x, y, width, height } = element.getBoundingClientRect();
+const hit = document.elementFromPoint(x + width / 2, y + height / 2);
+hit.focus();
+hit.click();
+return hit === element;
+"""
+_CHOOSE = """
+const list = document.getElementById("store");
+list.value = arguments[0];
+list.dispatchEvent(new Event("change"));
+return list.value;
+"""
 
 
 @contextmanager
@@ -72,12 +87,15 @@ class Tab:
 
     def shown(self, selector, words=""):
         """Waits for elements that have these words, and returns their texts."""
-        return self.wait_until(f"{words!r} in {selector}", lambda: [t for t in self.texts(selector) if words in t])
+        try:
+            return self.wait_until(f"{words!r} in {selector}", lambda: [t for t in self.texts(selector) if words in t])
+        except AssertionError as error:
+            error.add_note(f"The page has {self.texts(selector.split()[0])!s:.2000} and {self.errors()}")
+            raise
 
     def click(self, selector):
-        element = self.browser.find_element(By.CSS_SELECTOR, selector)
-        self.run("arguments[0].scrollIntoView({block: 'center'})", element)
-        element.click()
+        """Aims and clicks in one step, since a refresh may move the element. Nothing may cover it."""
+        assert self.run(_CLICK, selector), f"{selector} is covered"
 
     def type(self, field, text):
         element = self.browser.find_element(By.ID, field)
@@ -85,7 +103,7 @@ class Tab:
         element.send_keys(text)
 
     def choose(self, store):
-        self.click(f"#store option[value='{store}']")
+        self.wait_until(f"the store {store}", lambda: self.run(_CHOOSE, store))
 
     def errors(self):
         """Scripts' errors, and anything that the content security policy stopped, since the last call."""

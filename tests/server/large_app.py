@@ -1,5 +1,7 @@
 """An app of 27 steps and 24 partitions, with long names, one slow step and one silent partition."""
 
+from contextlib import contextmanager
+
 from tests.server.rig import now
 from thalweg.broker.partitioner import partition_for
 
@@ -57,20 +59,22 @@ _TOPICS = ("customers", "dead", "suspects", "counts", "regions", "loyal")
 _KEYS = [key for key in (f"customer-{n}" for n in range(150)) if partition_for(key.encode(), PARTITIONS) != SILENT]
 
 
-def start_large_app(rig):
+@contextmanager
+def large_app(rig):
     rig.write_app(_BODY, PARTITIONS, _TOPICS)
     rig.send([(key, 1) for key in _KEYS[:20]], topic="customers")
     rig.send([(_KEYS[0], -5)])
     patience = ("--kafka", "transaction.timeout.ms=60000", "--kafka", "session.timeout.ms=30000")
-    return rig.start("a", "--instance-id", "orders-7d9c5b6f4-x2x8q", "--zone", "europe-west1-b", *patience).ready()
+    instance = rig.start("a", "--instance-id", "orders-7d9c5b6f4-x2x8q", "--zone", "europe-west1-b", *patience)
+    try:
+        yield instance.ready()
+    finally:
+        instance.process.kill()
+        # Its hundreds of partitions would weigh on the broker for the rest of the tests.
+        broker = rig.thalweg.broker
+        broker.delete_topics([name for name in broker.topic_names() if name.startswith(rig.name)])
 
 
 def send_orders(rig):
     """Every customer orders, and the first of them orders much more than the others."""
     rig.send([(key, 1 + n % 100) for n, key in enumerate(_KEYS + _KEYS[:1] * 50)], at=now())
-
-
-def remove_large_app(rig, instance):
-    """Its hundreds of partitions would weigh on the broker for the rest of the tests."""
-    instance.process.kill()
-    rig.thalweg.broker.delete_topics([name for name in rig.thalweg.broker.topic_names() if name.startswith(rig.name)])

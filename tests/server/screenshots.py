@@ -10,14 +10,16 @@ import os
 import signal
 import socket
 import sys
+import threading
 import time
-from contextlib import ExitStack
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from uuid import uuid4
 
 from tests.server.browser import SCREENS, Tab, chromium
-from tests.server.large_app import remove_large_app, send_orders, start_large_app
+from tests.server.large_app import large_app, send_orders
 from tests.server.rig import Rig
 from tests.support.commands import Commands
 from thalweg.examples.shop import CLICKS, COUNTS
@@ -57,24 +59,38 @@ def manual(address, scratch):
             tab.save(MANUAL)
 
 
-def large(address, scratch, folder):
-    with Commands(scratch, address) as thalweg:
-        rig = Rig(thalweg, f"orders-{uuid4().hex[:4]}")
-        instance = start_large_app(rig)
-        for _ in range(8):
+@contextmanager
+def steady_orders(rig):
+    done = threading.Event()
+
+    def send():
+        while not done.wait(5):
             send_orders(rig)
-            time.sleep(3)
-        with chromium(scratch / "profile") as browser:
-            tab = Tab(browser, rig.wait_until)
-            for name, screen in SCREENS.items():
-                send_orders(rig)
-                tab.open(instance.port, screen)
-                tab.shown("#hot-keys td")
-                tab.choose("lifetime-spending-per-customer")
-                tab.click("#browse")
-                tab.shown("#answer td")
-                tab.save(Path(folder) / f"large-{name}.png")
-        remove_large_app(rig, instance)
+
+    with ThreadPoolExecutor() as pool:
+        pool.submit(send)
+        try:
+            yield
+        finally:
+            done.set()
+
+
+def large(address, scratch, folder):
+    with (
+        Commands(scratch, address) as thalweg,
+        large_app(rig := Rig(thalweg, f"orders-{uuid4().hex[:4]}")) as instance,
+        steady_orders(rig),
+        chromium(scratch / "profile") as browser,
+    ):
+        time.sleep(30)
+        tab = Tab(browser, rig.wait_until)
+        for name, screen in SCREENS.items():
+            tab.open(instance.port, screen)
+            tab.shown("#hot-keys td")
+            tab.choose("lifetime-spending-per-customer")
+            tab.click("#browse")
+            tab.shown("#answer td")
+            tab.save(Path(folder) / f"large-{name}.png")
 
 
 if __name__ == "__main__":

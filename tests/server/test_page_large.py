@@ -6,7 +6,7 @@ from uuid import uuid4
 import pytest
 
 from tests.server.browser import SCREENS
-from tests.server.large_app import PARTITIONS, SILENT, SLOWEST, remove_large_app, send_orders, start_large_app
+from tests.server.large_app import PARTITIONS, SILENT, SLOWEST, large_app, send_orders
 from tests.server.rig import Rig
 from tests.support.commands import Commands
 
@@ -15,9 +15,10 @@ BOX = "e.getBoundingClientRect().toJSON()"
 
 @pytest.fixture(scope="module")
 def large(kafka, tmp_path_factory):
-    with Commands(tmp_path_factory.mktemp("large"), kafka.address) as thalweg:
-        rig = Rig(thalweg, f"large-{uuid4().hex[:8]}")
-        instance = start_large_app(rig)
+    with (
+        Commands(tmp_path_factory.mktemp("large"), kafka.address) as thalweg,
+        large_app(rig := Rig(thalweg, f"large-{uuid4().hex[:8]}")) as instance,
+    ):
         send_orders(rig)
 
         def is_settled(status):
@@ -26,7 +27,6 @@ def large(kafka, tmp_path_factory):
 
         instance.status_when("the orders to be processed", is_settled)
         yield rig, instance
-        remove_large_app(rig, instance)
 
 
 @pytest.fixture
@@ -68,6 +68,7 @@ def test_everything_can_be_read(large, tab, screen):
     tab.shown("#dead-letters .letter")
     cut_off = "e.scrollWidth > e.clientWidth + 1 && e.textContent.slice(0, 200)"
     assert not any(tab.each(".card, .scroll, .step, .step p, td", cut_off))
+    assert set(tab.each("#partitions td:nth-child(2) span", "e.getClientRects().length")) == {1}
     assert not any(tab.each(".step", "e.scrollHeight > e.clientHeight + 1 && e.textContent"))
 
     assert tab.each(".step", "e.dataset.step") == [step["id"] for step in steps]

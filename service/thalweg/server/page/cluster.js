@@ -11,13 +11,13 @@ function workerDoing({ reporting, stuck, restores, leaving, age }) {
 }
 
 function workerAborts({ aborts }) {
-  if (!aborts?.total) return whole(aborts?.total);
+  if (!aborts?.last_cause) return whole(aborts?.total);
   const counts = make(
     "span",
     classes({ warn: aborts.recent }),
     `${whole(aborts.recent)} in 3 min · ${whole(aborts.total)} in all`,
   );
-  return lines(counts, aborts.last_cause && quiet(`${roughly(aborts.last_age)} ago: ${aborts.last_cause}`));
+  return lines(counts, quiet(`${roughly(aborts.last_age)} ago: ${aborts.last_cause}`));
 }
 
 const workersTable = new SortedTable("workers", [
@@ -53,7 +53,7 @@ function slotStandbys({ standbys, standbys_missing: missing }) {
 }
 
 const slotsTable = new SortedTable("slots", [
-  textColumn("Slot", (slot) => slot.slot),
+  indexColumn("Slot", (slot) => slot.slot),
   textColumn(
     "Owner",
     (slot) => slot.owner,
@@ -67,7 +67,7 @@ const partitionsTable = new SortedTable(
   "partitions",
   [
     textColumn("Topic", (each) => each.topic),
-    textColumn("#", (each) => each.partition),
+    indexColumn("#", (each) => each.partition),
     textColumn("Owner", (each) => each.owner),
     numberColumn("Lag", (each) => each.lag, whole),
     textColumn(

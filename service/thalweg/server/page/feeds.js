@@ -1,6 +1,7 @@
 // The latest dead letters and the hottest keys. They hold users' data, so each has a route that the app has to expose.
 
 const FEED_EVERY = 3000;
+const HOTTEST = 5;
 
 // Keeps a card up to date with a route. While that fails, the last answer stays, marked as old.
 class Feed {
@@ -63,7 +64,8 @@ function deadLetters({ topics, letters }) {
   );
 }
 
-function hotKeys({ seconds, steps }) {
+// `names` has the name by which the rest of the page knows each step.
+function hotKeys({ seconds, steps }, names) {
   if (!steps.length) return [make("p", "quiet", "No step keeps state by key.")];
   const columns = [
     { head: "Key", cell: (each) => datum(each.key, each.cut) },
@@ -77,9 +79,9 @@ function hotKeys({ seconds, steps }) {
     make(
       "div",
       "entry",
-      make("p", "", make("b", "", step), quiet(` · ${amount(rate)} rows a second over ${period}`)),
+      make("p", "", make("b", "", names.get(step) ?? step), quiet(` · ${amount(rate)} rows a second over ${period}`)),
       keys.length
-        ? make("table", "", ...tableParts(columns, keys))
+        ? make("table", "", ...tableParts(columns, keys.slice(0, HOTTEST)))
         : make("p", "quiet", rate ? "No key stands out." : "No rows lately."),
     ),
   );

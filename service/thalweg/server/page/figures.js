@@ -1,8 +1,17 @@
 // Throughput, latency and lag, each as a figure above its plot.
 
+const RATE_OVER = 10_000;
+
+// The plot of a rate is averaged as its figure is, and ends at the figure.
+const averaged = (field) => (point, { history, throughput }) => {
+  if (throughput && point === history.at(-1)) return throughput[field];
+  const recent = history.filter(({ time }) => time <= point.time && time > point.time - RATE_OVER);
+  return total(recent.map((each) => each[field])) / recent.length;
+};
+
 const CURVES = {
   throughput: {
-    curves: [(point) => point.in_per_second, (point) => point.out_per_second],
+    curves: [averaged("in_per_second"), averaged("out_per_second")],
     label: amount,
     isMarked: (point) => point.aborts > 0,
   },
@@ -10,8 +19,8 @@ const CURVES = {
   lag: { curves: [(point) => (point.lag_known ? point.lag : null)], label: amount },
 };
 
-function showPlots(history, now) {
-  for (const [id, plot] of Object.entries(CURVES)) drawPlot(byId(id).querySelector("svg"), history, now, plot);
+function showPlots(status, now) {
+  for (const [id, plot] of Object.entries(CURVES)) drawPlot(byId(id).querySelector("svg"), status, now, plot);
 }
 
 function showFigure(id, figure, unit, note) {

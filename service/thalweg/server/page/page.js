@@ -5,7 +5,8 @@ const TONES = { running: "good", restoring: "warn", troubled: "warn", stopped: "
 const contact = new Contact();
 const graph = new Graph();
 const stores = new Stores();
-const feeds = [new Feed("dead-letters", deadLetters), new Feed("hot-keys", hotKeys)];
+const stepNames = () => new Map(contact.status.steps.map((step) => [step.id, stepName(step)]));
+const feeds = [new Feed("dead-letters", deadLetters), new Feed("hot-keys", (answer) => hotKeys(answer, stepNames()))];
 const rawStatus = new Answer(byId("raw-answer"));
 
 function stateAndProblems({ status, isLocked, trouble }) {
@@ -30,7 +31,7 @@ function tick() {
   byId("content").hidden = !isShown;
   byId("content").classList.toggle("past", isPast);
   if (!isShown) return;
-  showPlots(status.history, status.time + age);
+  showPlots(status, status.time + age);
   for (const feed of feeds) feed.tick();
 }
 

@@ -17,12 +17,16 @@ function stretches(points) {
   return found;
 }
 
-// Each of `curves` gives a point's value, or null. A mark is drawn at each point that `isMarked`.
-function drawPlot(svg, history, now, { curves, label, isMarked = () => false }) {
+// Each of `curves` gives the value at a point of the status's history, or null. A mark is drawn at each point that `isMarked`.
+function drawPlot(svg, status, now, { curves, label, isMarked = () => false }) {
+  const { history } = status;
   const { width, height } = svg.getBoundingClientRect();
   const span = Math.min(PLOT.longest, Math.max(PLOT.shortest, now - (history[0]?.time ?? now)));
   const shown = history.filter((point) => now - point.time <= span);
-  const top = roundedUp(Math.max(2, ...shown.flatMap((point) => curves.map((value) => value(point) ?? 0))));
+  const series = curves.map((valueAt) =>
+    shown.map((point) => ({ time: point.time, value: valueAt(point, status) })).filter(({ value }) => isKnown(value)),
+  );
+  const top = roundedUp(Math.max(2, ...series.flat().map(({ value }) => value)));
   const x = (time) => width - PLOT.right - ((now - time) / span) * (width - PLOT.right - PLOT.left);
   const y = (value) => PLOT.top + (1 - value / top) * (height - PLOT.top - PLOT.bottom);
 
@@ -33,12 +37,14 @@ function drawPlot(svg, history, now, { curves, label, isMarked = () => false }) 
   const marks = shown
     .filter(isMarked)
     .map(({ time }) => draw("path", { class: "abort", d: `M${x(time)} ${y(0)}V${y(top)}` }));
-  const known = (value) => stretches(shown.filter((point) => isKnown(value(point))));
-  const paths = curves.flatMap((value, index) =>
-    known(value).flatMap((points) => {
-      const line = `M${points.map((point) => `${x(point.time)} ${y(value(point))}`).join("L")}h0`;
+  const paths = series.flatMap((known, index) =>
+    stretches(known).flatMap((points) => {
+      const line = `M${points.map((point) => `${x(point.time)} ${y(point.value)}`).join("L")}h0`;
       const area = index === 0 ? [draw("path", { class: "area a", d: `${line}V${y(0)}H${x(points[0].time)}Z` })] : [];
-      return [...area, draw("path", { class: `curve ${"ab"[index]}`, d: line })];
+      return [
+        ...area,
+        draw("path", { class: `curve ${"ab"[index]} ${classes({ lone: points.length === 1 })}`, d: line }),
+      ];
     }),
   );
   svg.replaceChildren(

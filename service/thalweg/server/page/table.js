@@ -16,6 +16,7 @@ const highestFirst = (key) => (row) => (isKnown(key(row)) ? -key(row) : null);
 
 // A column has a `head`, the `cell` for a row, and the `key` to sort by if it can be sorted.
 const textColumn = (head, key, cell = (row) => String(key(row) ?? "none")) => ({ head, key, cell });
+const indexColumn = (head, key) => textColumn(head, key, (row) => make("span", "unbroken", String(key(row))));
 const numberColumn = (head, value, format) => ({
   head,
   key: highestFirst(value),
