@@ -67,6 +67,9 @@ class Cache:
     """A live view of what waits for slots that are recovering. It is the first to go."""
     global_tables: Callable[[], Iterable[KeyValueStore[Any]]] = tuple
 
+    def stores(self) -> Iterable[KeyValueStore[Any]]:
+        return chain(self.global_tables(), *self.slots())
+
     def is_full(self, most_dirty: float = math.inf, frozen: int = 0) -> bool:
         """Only a commit makes room, since changed entries cannot go to disk before it.
 
@@ -79,7 +82,7 @@ class Cache:
 
     def trim(self) -> None:
         """Evicts enough to leave room for the next commit's changes."""
-        stores = list(chain(self.global_tables(), *self.slots()))
+        stores = list(self.stores())
         for store in (takers := [store for store in stores if store.uses_spare]):
             store.share_spare(self.limit // 4 // len(takers))
         sizes = self._sizes()
