@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import islice, repeat
 from operator import countOf, not_
-from typing import Any, ClassVar, Final
+from typing import Any, ClassVar, Final, cast
 
 from thalweg.core.batch import Batch, Headers
 from thalweg.core.codec import Codec, SerdeContext
@@ -261,7 +261,9 @@ class SinkWriter(Operator):
 
 def _tested(ctx: StepContext, test: Callable[[Any], object], batch: Batch) -> tuple[Batch, list[bool]]:
     batch, answers = apply(ctx, test, batch, batch.values)
-    return (batch, answers) if countOf(map(type, answers), bool) == len(answers) else apply(ctx, bool, batch, answers)
+    if countOf(map(type, answers), bool) == len(answers):
+        return batch, cast("list[bool]", answers)
+    return apply(ctx, bool, batch, answers)
 
 
 def _key_objects(ctx: StepContext, key: MaybeCodec, batch: Batch) -> tuple[Batch, list[Any]]:
