@@ -49,7 +49,12 @@ def test_the_oracle_misses_no_output_that_is_gone(seed):
 def test_rows_are_combined(seed, monkeypatch):
     packed, pack = [], frames.pack_combined
     monkeypatch.setattr(frames, "pack_combined", lambda *given: packed.append(given) or pack(*given))
-    assert not simulate(seed)[0].wrong and packed
+    # Whether one run has rows to combine depends on its faults, so it may take several seeds of the app.
+    for each in range(seed, seed + 10 * len(SCENARIOS), len(SCENARIOS)):
+        assert not simulate(each)[0].wrong
+        if packed:
+            break
+    assert packed
 
 
 @pytest.mark.slow
