@@ -1,6 +1,7 @@
 """Async calls and slow code keep the worker neither from its other work nor from committing what is finished."""
 
 import asyncio
+import ctypes
 import os
 import sys
 import threading
@@ -289,6 +290,36 @@ def test_a_stuck_worker_that_is_asked_to_stop_says_how_to_end_it(monkeypatch, ca
         rig.run(5)
     first, second = (message for message in caplog.messages if "has been stuck" in message)
     assert "kill" not in first and second.endswith(f"`kill -9 {os.getpid()}`")
+
+
+def test_the_time_for_which_the_whole_process_stood_still_is_not_blamed_on_a_call(monkeypatch, caplog):
+    def wait_for(words):
+        deadline = time.monotonic() + 30
+        while words not in caplog.text and time.monotonic() < deadline:
+            time.sleep(0.01)
+
+    def look_up_price(number):
+        time.sleep(0.05)
+        hold_the_lock = ctypes.PyDLL(None).usleep
+        rig.clock.advance(42_000)
+        hold_the_lock(2_500_000)
+        wait_for("stood still")
+        rig.clock.advance(12_000)
+        wait_for("has been stuck")
+
+    monkeypatch.setattr(watchdog, "_LOOK_EVERY", 0.5)
+    monkeypatch.setattr(watchdog, "_STANDSTILL", 1.5)
+    app = Topology("app")
+    app.stream(IN).peek(look_up_price).to(OUT)
+    rig = Rig(app)
+    worker = rig.start()
+    rig.run(5)
+    rig.send("k", 1)
+    with logging_when_stuck(worker):
+        rig.run(5)
+    first, second = (message for message in caplog.messages if "stood still" in message or "stuck" in message)
+    assert first.startswith("the whole process stood still for at least ")
+    assert second.startswith("the worker has been stuck for 12 s in peek ")
 
 
 def test_the_traceback_of_a_call_that_timed_out_has_none_of_thalweg_s_frames():

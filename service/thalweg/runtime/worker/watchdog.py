@@ -5,6 +5,7 @@ import math
 import os
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,6 +19,8 @@ log = logging.getLogger("thalweg")
 NOTABLE_AFTER: Final = 10.0
 _LOOK_EVERY: Final = 2.0
 _REPEAT_EVERY: Final = 60.0
+_STANDSTILL: Final = 5.0
+"""A look that is this late shows that no thread could run."""
 _LIBRARIES: Final = frozenset({*sys.stdlib_module_names, "confluent_kafka"})
 
 
@@ -46,15 +49,26 @@ def logging_when_stuck(worker: Worker) -> Iterator[None]:
 
     def watch() -> None:
         quiet_until, told_of_stop = -math.inf, False
+        looked_at, resumed_at = time.monotonic(), -math.inf
         while not ended.wait(_LOOK_EVERY):
-            now, stopping = worker.clock.elapsed(), worker.stopping
+            stuck, now, stopping = find_stuck(worker), worker.clock.elapsed(), worker.stopping
+            before, looked_at = looked_at, time.monotonic()
+            if (late := looked_at - before - _LOOK_EVERY) >= _STANDSTILL:
+                resumed_at = now
+                log.warning(
+                    "the whole process stood still for at least %.0f s: it was suspended or starved of CPU or memory, "
+                    "or native code held the interpreter's lock",
+                    late,
+                )
             if now < quiet_until and stopping == told_of_stop:
                 continue
-            if (stuck := find_stuck(worker)).where and not worker.broker.unreachable_for():
+            # The call in which a standstill found the worker is not to blame for it.
+            seconds = min(stuck.seconds, now - resumed_at)
+            if seconds >= NOTABLE_AFTER and not worker.broker.unreachable_for():
                 way_out = (
                     f". It is trying to stop; if it cannot, end it with `kill -9 {os.getpid()}`" if stopping else ""
                 )
-                log.warning("the worker has been stuck for %.0f s in %s%s", *stuck, way_out)
+                log.warning("the worker has been stuck for %.0f s in %s%s", seconds, stuck.where, way_out)
                 quiet_until, told_of_stop = now + _REPEAT_EVERY, stopping
 
     threading.Thread(target=watch, name="thalweg-watchdog", daemon=True).start()
