@@ -89,7 +89,9 @@ def large(address, scratch, folder):
             tab.shown("#hot-keys td")
             tab.choose("lifetime-spending-per-customer")
             tab.click("#browse")
-            tab.shown("#answer td")
+            tab.shown("#answer[aria-busy=false]")
+            if not tab.texts("#answer td"):
+                print("Browsing failed:", *tab.texts("#answer"))
             tab.save(Path(folder) / f"large-{name}.png")
 
 
