@@ -58,7 +58,7 @@ class CommitSchedule:
 
     def is_due(self) -> bool:
         """Whether to commit at the end of a poll."""
-        now, tasks = self._clock.elapsed(), self._agenda.awake()
+        now, tasks = self._clock.elapsed(), self._agenda.ready()
         caught_up = self._fetcher.caught_up and not any(task.busy for task in tasks)
         if caught_up:
             self._caught_up_at = now

@@ -14,10 +14,10 @@ if TYPE_CHECKING:
 
 
 class Agenda:
-    """Knows which of a worker's tasks are awake, and when to wake those that sleep.
+    """Knows which of a worker's tasks are awake, which of those are ready for work, and when to wake the rest.
 
-    A task goes to sleep only once all that it has done is in a checkpoint. So whatever changes an input from outside,
-    as a fetch does, must wake the task that reads it.
+    A task with no work is set aside at once, but goes to sleep only when what it has done is in a checkpoint. Whatever
+    changes an input from outside, as a fetch does, must wake the task that reads it.
     """
 
     def __init__(self, clock: Clock) -> None:
@@ -26,12 +26,13 @@ class Agenda:
         self._ranks: dict[Task, int] = {}
         self._readers: dict[Input, Task] = {}
         self._awake: set[Task] = set()
-        self._timers, self._graces = _Alarms(), _Alarms()
+        self._ready: set[Task] = set()
+        self._timers, self._moves = _Alarms(), _Alarms()
 
     def add(self, task: Task) -> None:
         self._ranks[task] = next(self._serials)
         self._readers.update(dict.fromkeys(task.inputs, task))
-        self._awake.add(task)
+        self.note_ready(task)
 
     def remove(self, task: Task) -> None:
         self.let_sleep(task, None, None)
@@ -43,17 +44,30 @@ class Agenda:
         """Returns the tasks that may have work or uncommitted changes, in the order in which they were added."""
         return sorted(self._awake, key=self._ranks.__getitem__)
 
-    def let_sleep(self, task: Task, timer: int | None, grace_ends: int | None) -> None:
-        """The task is woken when the time of day reaches `timer`, or `elapsed_millis` reaches `grace_ends`."""
-        self._awake.discard(task)
+    def ready(self) -> list[Task]:
+        """Returns the tasks that may have work, in the same order."""
+        return sorted(self._ready, key=self._ranks.__getitem__)
+
+    def note_ready(self, task: Task) -> None:
+        self._awake.add(task)
+        self._ready.add(task)
+
+    def set_aside(self, task: Task, timer: int | None) -> None:
+        """The task is ready again when the time of day reaches `timer`."""
+        self._ready.discard(task)
         self._timers.set(task, timer)
-        self._graces.set(task, grace_ends)
+
+    def let_sleep(self, task: Task, timer: int | None, moves_at: int | None) -> None:
+        """The task is also woken when `elapsed_millis` reaches `moves_at`."""
+        self.set_aside(task, timer)
+        self._awake.discard(task)
+        self._moves.set(task, moves_at)
 
     def wake_reader(self, input_: Input) -> None:
         self._wake(self._readers[input_])
 
     def wake_due(self) -> None:
-        for task in (*self._timers.take_due(self._clock.now()), *self._graces.take_due(elapsed_millis(self._clock))):
+        for task in (*self._timers.take_due(self._clock.now()), *self._moves.take_due(elapsed_millis(self._clock))):
             self._wake(task)
 
     def wake_all(self) -> None:
@@ -62,7 +76,7 @@ class Agenda:
 
     def _wake(self, task: Task) -> None:
         task.note_outside_change()
-        self._awake.add(task)
+        self.note_ready(task)
 
 
 class _Alarms:

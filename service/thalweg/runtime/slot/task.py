@@ -134,6 +134,9 @@ class Task:
         if worked := self.busy or (due is not None and due <= self._services.clock.now()):
             self._touch()
             self._start(self._process)
+        elif not moved and self._staged is None and self._waits_for_input():
+            # Not one with async steps, for which the schedule must see `awaits_commit` turn true.
+            self._services.agenda.set_aside(self, due)
         return worked or bootstrapped or moved
 
     def tick(self) -> None:
@@ -148,7 +151,7 @@ class Task:
                 if source.source.processing_time:
                     source.advance(clock.now())
             self._start(self._propagate)
-        elif not (self._has_run or any(each.pending for each in self.inputs)) and self.bootstrap.is_done:
+        elif not self._has_run and self._waits_for_input():
             self._services.agenda.let_sleep(self, self.dataflow.next_processing_time(), moves_at)
 
     def note_outside_change(self) -> None:
@@ -217,11 +220,16 @@ class Task:
             self._touch()
         return True
 
+    def _waits_for_input(self) -> bool:
+        """Of a task that is not busy: whether only a fetch or the clock can give it work."""
+        return self.bootstrap.is_done and not any(input_.pending for input_ in self.inputs)
+
     def _offsets(self) -> list[int]:
         return [input_.offset for input_ in self.inputs]
 
     def _start(self, job: Callable[[], None]) -> None:
         self._has_run = True
+        self._services.agenda.note_ready(self)
         self.dataflow.stores.note_use()
         self._begin_batch(0)
         self._fiber.start(job)

@@ -51,7 +51,7 @@ class TaskRunner:
             raise BatchAbandonedError("a commit could not wait for a long batch")
 
     def mid_batch(self) -> list[Task]:
-        return [task for task in self._agenda.awake() if task.is_mid_batch]
+        return [task for task in self._agenda.ready() if task.is_mid_batch]
 
     def running_step(self) -> Step | None:
         """Returns the step whose call the worker is in, if any. Any thread may call it."""

@@ -261,7 +261,7 @@ class Worker:
         self.agenda.wake_due()
         self._tick()
         with self.metrics.activity.working():
-            for task in self.agenda.awake():
+            for task in self.agenda.ready():
                 if self.tasks.run(task, task.process):
                     worked = True
                     if task.touched and self._schedule.is_overdue():
@@ -326,7 +326,7 @@ class Worker:
 
     def _check_halted_inputs(self) -> None:
         """A record that cannot be read stops its partition exactly there, so all before it is committed first."""
-        for input_ in (input_ for task in self.agenda.awake() if not task.is_mid_batch for input_ in task.inputs):
+        for input_ in (input_ for task in self.agenda.ready() if not task.is_mid_batch for input_ in task.inputs):
             if isinstance(input_.halt, OutageError):
                 if self.health.wait_out(input_.halt):
                     input_.retry()
