@@ -219,11 +219,12 @@ def test_rows_that_idleness_has_made_late_are_counted_one_by_one():
 
 
 @pytest.mark.parametrize("then", [count_windows, total])
-def test_a_traced_record_goes_whole(then, spans):  # noqa: F811
+@pytest.mark.parametrize("traced", [3, 6])
+def test_a_traced_record_goes_whole(then, traced, spans):  # noqa: F811
     with Choosing(regrouped(then, key=lambda _: "all"), True, partitions=1, now=START, trace_ratio=1e-9) as driver:
         with driver.batch():
             for number in range(7):
-                driver.send(IN, "k", 1, timestamp=START + number, headers=parent(1) if number == 3 else None)
+                driver.send(IN, "k", 1, timestamp=START + number, headers=parent(1) if number == traced else None)
         assert [span.name for span in spans()] == ["process in", "process shuffle"]
         assert rows_sent(driver._broker)[0] == 1 and row_counts(driver)["step", "in", ""] == 7
         if then is total:
