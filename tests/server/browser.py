@@ -1,6 +1,5 @@
 """Headless Chromium, which reaches for nothing but the page that it is given."""
 
-import base64
 import os
 from contextlib import contextmanager
 
@@ -110,8 +109,8 @@ class Tab:
         return [entry for entry in self.browser.get_log("browser") if entry["source"] != "network"]
 
     def save(self, path):
-        """Saves a picture of the whole page."""
-        self.run("scrollTo(0, 0)")
-        width, height = self.run("return [innerWidth, document.documentElement.scrollHeight]")
-        whole = {"captureBeyondViewport": True, "clip": {"x": 0, "y": 0, "width": width, "height": height, "scale": 1}}
-        path.write_bytes(base64.b64decode(self.browser.execute_cdp_cmd("Page.captureScreenshot", whole)["data"]))
+        """Saves a picture of the whole page, and leaves the window as tall as that."""
+        # Chromium can leave a scaled drawing half painted beyond the window. Some heights follow the window's.
+        for _ in range(2):
+            self.resize(*self.run("return [innerWidth, document.documentElement.scrollHeight]"))
+        self.browser.save_screenshot(path)
