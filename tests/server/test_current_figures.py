@@ -207,9 +207,9 @@ def test_a_standby_that_is_missing_or_frozen_is_shown_so(rig):
     )
     rig.wait_until("the owner to hear of it", lambda: a.metric("thalweg_standbys_missing") == [0])
     b.process.popen.send_signal(signal.SIGSTOP)
-    status = a.status_when("it to go cold", lambda status: status["slots"][0]["standbys_missing"])
+    status = a.status_when("it to fall behind", lambda status: status["slots"][0]["standbys_missing"])
     [standby] = status["slots"][0]["standbys"]
     assert (standby["worker"], standby["warm"], standby["staleness"] > 5000) == ("b", False, True)
     assert (status["partial"], [each["reporting"] for each in status["workers"]]) == (True, [True, False])
     rig.wait_until("the owner to miss it", lambda: a.metric("thalweg_standbys_missing") == [1])
-    assert "b (cold, lag 0, " in rig.thalweg("status", APP).output
+    assert "b (behind, lag 0, " in rig.thalweg("status", APP).output

@@ -5,7 +5,7 @@ import pytest
 from thalweg.core.time import HOUR, format_time
 from thalweg.dsl import Hopping, Topic, Topology, Tumbling, minutes, seconds
 from thalweg.server.status.cluster import ClusterView
-from thalweg.server.status.waiting import partition_statuses, waiting_steps
+from thalweg.server.status.waiting import Owners, partition_statuses, waiting_steps
 from thalweg.testing import Driver
 
 IN = Topic("in", key=str, value=int)
@@ -28,7 +28,7 @@ def explained(driver, *, owned=(0, 1), unread=None):
     for partition, count in (unread or {}).items():
         bounds[partition] = range(bounds[partition].stop + count)
     partitions = partition_statuses(cluster.layout(), progress, bounds, dict.fromkeys(owned, "worker"))
-    [waiting] = waiting_steps(cluster.layout(), progress, partitions, worker.clock.now())
+    [waiting] = waiting_steps(cluster.layout(), progress, partitions, Owners(), worker.clock.now())
     return [(place.topic, place.partition) for place in waiting.held_by], waiting
 
 

@@ -94,6 +94,8 @@ def test_owners_and_standbys_are_shown_everywhere(rig, tab):
     tab.shown("#workers .pill", "not reporting")
     assert [row["Busy"] for row in tab.rows("#workers") if row["Name"] == "b"] == ["\N{EN DASH}"]
     tab.shown("#throughput .figure", "in the workers that report")
+    tab.shown("#costs .age", "only the workers that report")
+    tab.shown("#losses", "Unknown for the workers that do not report")
     b.process.popen.send_signal(signal.SIGCONT)
     assert json.loads(answer).keys() == {"key", "value", "staleness"}
 

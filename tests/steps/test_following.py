@@ -21,7 +21,7 @@ from thalweg.runtime.deployment.reset import forget
 from thalweg.runtime.formats.topic_io import read_range
 from thalweg.runtime.slot.followed import History
 from thalweg.runtime.worker.drain import Drain
-from thalweg.server.status.waiting import partition_statuses, waiting_steps
+from thalweg.server.status.waiting import Owners, partition_statuses, waiting_steps
 from thalweg.testing import Driver
 
 MID, LATE, OTHER = (Topic(name, key=str, value=int) for name in ("mid", "late", "other"))
@@ -84,7 +84,7 @@ class Chain(Rig):
     def why(self, worker):
         progress = {number: slot.committed.progress for number, slot in worker.slots.running.items()}
         partitions = partition_statuses(worker.layout, progress, {}, dict.fromkeys(progress, "b"))
-        [waiting] = waiting_steps(worker.layout, progress, partitions, self.clock.now())
+        [waiting] = waiting_steps(worker.layout, progress, partitions, Owners(), self.clock.now())
         return f"{waiting.why} {waiting.release}"
 
 

@@ -17,7 +17,7 @@ from thalweg.dsl import Topology
 from thalweg.dsl.topology import plan_of
 from thalweg.server.addresses import read_token
 from thalweg.server.status.cluster import ClusterView
-from thalweg.server.status.slots import StandbyStatus
+from thalweg.server.status.slots import SlotStatus, StandbyStatus
 from thalweg.server.status.status import Latency, Status, Throughput
 from thalweg.server.status.workers import WorkerStatus
 from thalweg.server.telemetry.histograms import Summary
@@ -69,12 +69,24 @@ def _text(status: Status) -> Iterator[str]:
         yield from ("", "Left out of the results, since each worker started:")
         yield from (f"  {loss.what} {loss.remedy}" for loss in status.losses)
     yield from _workers(status)
-    if len(status.workers) > 1:
+    if len(status.workers) > 1 or status.standbys_wanted:
         yield from _slots(status)
+    if status.workers and status.standbys_wanted is None:
+        some = (
+            "Whether any standby is missing"
+            if any(each.standbys for each in status.slots)
+            else "No slot has a standby. Whether it should"
+        )
+        yield f"  {some} is unknown, as no worker reports its --standbys."
+    if silent := ", ".join(each.name for each in status.workers if not each.reporting):
+        yield from ("", f"Not reporting: {silent}. A worker reports if its instance serves --http and answers.")
+        if status.throughput:
+            yield "  Rates, counts, latencies and losses cover only the other workers."
+        else:
+            yield "  Rates, counts, latencies and losses are unknown."
+        yield "  A worker that does not report may be stuck or aborting with no sign of it here. Its log would say."
     if status.throughput and status.latency:
         yield from _figures(status, status.throughput, status.latency)
-    elif status.workers:
-        yield from ("", "Rates, latencies and losses come from instances that serve --http, and none answered.")
     yield from _table(
         ["Topic", "partition", "owner", "offset", "lag", "watermark"],
         [
@@ -121,16 +133,22 @@ def _slots(status: Status) -> Iterator[str]:
         [
             str(each.slot),
             (each.owner or "-") + (f" -> {each.moving_to}" if each.moving_to else ""),
-            ", ".join(map(_standby, each.standbys)) or "-",
+            _standbys(each),
         ]
         for each in status.slots
     ]
     yield from _table(["Slot", "owner", "standbys"], rows)
 
 
+def _standbys(slot: SlotStatus) -> str:
+    missing = [f"{slot.standbys_missing} missing"] if slot.standbys_missing else []
+    return ", ".join([*map(_standby, slot.standbys), *missing]) or "none"
+
+
 def _standby(standby: StandbyStatus) -> str:
     age = "" if standby.staleness is None else f", {_duration(standby.staleness)} stale"
-    state = "warm" if standby.warm else "catching up" if standby.lag or standby.staleness is None else "cold"
+    # A lag does not show that it is catching up: a worker that hangs has one too.
+    state = "warm" if standby.warm else "behind"
     return f"{standby.worker} ({state}, lag {standby.lag:,}{age})"
 
 

@@ -11,8 +11,8 @@ function showAge(cardId, age) {
   patch(byId(cardId).querySelector(".aged"), ageTag(age));
 }
 
-// While no worker reports, the status gives the steps' rates and shares as 0.
+// A step's rates and share cannot be null in the status, which marks them as unknown instead.
 function withUnknownRates(status) {
   const unknown = { in_per_second: null, out_per_second: null, share: null };
-  return status.throughput ? status : { ...status, steps: status.steps.map((step) => ({ ...step, ...unknown })) };
+  return { ...status, steps: status.steps.map((step) => (step.figures_known ? step : { ...step, ...unknown })) };
 }

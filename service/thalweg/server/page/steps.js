@@ -35,25 +35,28 @@ function showWaiting(waiting) {
   );
 }
 
-function showLosses(losses) {
-  byId("left-out").hidden = !losses.length;
+function showLosses({ losses, losses_known: areKnown, partial }) {
+  const caveat = areKnown ? partial && "Unknown for the workers that do not report." : "Unknown, as no worker reports.";
+  byId("left-out").hidden = !losses.length && !caveat;
   patch(
     byId("losses"),
+    caveat && make("p", "quiet", caveat),
     ...losses.map((loss) =>
       make("div", "entry wait stuck", make("p", "", loss.what), make("p", "quiet remedy", loss.remedy)),
     ),
   );
 }
 
-function showSteps({ steps, latency, waiting, losses, deliveries, workers }) {
+function showSteps(status) {
+  const { steps, latency, waiting, deliveries, workers, partial } = status;
   stepsTable.show(steps.toSorted(byKeys(highestFirst((step) => step.share))));
   // Rates are always current. Shares and times are as old as the last record.
   for (const card of [byId("costs"), byId("topology")]) {
     const tag = isOld(latency?.age) && make("span", "age", `times and shares are ${roughly(latency.age)} old`);
-    patch(card.querySelector(".aged"), tag);
+    patch(card.querySelector(".aged"), tag, partial && make("span", "age", "only the workers that report"));
   }
   showWaiting(waiting);
-  showLosses(losses);
+  showLosses(status);
   byId("destinations").hidden = !deliveries.length;
   showAge("destinations", Math.max(...workers.map((worker) => worker.age)));
   deliveriesTable.show(deliveries.toSorted(byKeys(highestFirst((each) => each.lag))));

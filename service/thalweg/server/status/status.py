@@ -1,7 +1,7 @@
 """The status of a whole app, as `/status` gives it. Times are epoch milliseconds. Nothing here does I/O."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -21,8 +21,15 @@ from thalweg.runtime.ownership.roster import Roster, WorkerInfo
 from thalweg.server.lookups import holds_windows
 from thalweg.server.status.history import HistoryPoint, Plots
 from thalweg.server.status.slots import SlotStatus, slot_statuses, standby_problems, standbys_wanted
-from thalweg.server.status.waiting import PartitionStatus, Waiting, partition_statuses, step_watermark, waiting_steps
-from thalweg.server.status.workers import NOTABLE_SILENCE, WorkerStatus, age_of, milliseconds, worker_statuses
+from thalweg.server.status.waiting import (
+    Owners,
+    PartitionStatus,
+    Waiting,
+    partition_statuses,
+    step_watermark,
+    waiting_steps,
+)
+from thalweg.server.status.workers import WorkerStatus, age_of, halted_workers, milliseconds, worker_statuses
 from thalweg.server.telemetry.histograms import Summary, merged, summary
 from thalweg.server.telemetry.report import Report, counted_ids, step_ids
 
@@ -75,6 +82,8 @@ class StepStatus(Struct):
     """Of the time that all steps took."""
     latency: Summary | None
     """For one row, in this step alone."""
+    figures_known: bool = True
+    """If not, no worker reports, and the zeros in its rates, counts and share mean nothing."""
 
 
 class LossStatus(Struct):
@@ -130,6 +139,8 @@ class Status(Struct):
     partial: bool = False
     """Whether the rates, counts and latencies leave out a worker."""
     standbys_wanted: int | None = None
+    losses_known: bool = True
+    """If not, no worker reports, and `losses` is empty whatever was left out."""
 
 
 @dataclass
@@ -171,11 +182,13 @@ def status_of(plan: Plan, facts: Facts, now: int) -> Status:
     slots = slot_statuses(facts.roster, facts.kafka_age or 0.0, reports)
     owner_of = {each.slot: each.owner for each in slots if each.owner}
     partitions = partition_statuses(layout, facts.progress, facts.bounds, owner_of) if layout else []
-    waiting = waiting_steps(layout, facts.progress, partitions, now) if layout and facts.bounds else []
+    workers = worker_statuses(facts.roster, reports, now)
+    owners = Owners(workers, halted_workers(facts.roster, reports))
+    waiting = waiting_steps(layout, facts.progress, partitions, owners, now) if layout and facts.bounds else []
     steps = _steps(plan, facts)
-    problems = list(dict.fromkeys([*facts.problems, *_problems(facts, slots, waiting)]))
+    problems = list(dict.fromkeys([*facts.problems, *_problems(facts, slots, owners.halted, waiting)]))
     lags = [each.lag for each in partitions if each.role == "source" and each.lag is not None]
-    lag, workers = sum(lags) if lags else None, worker_statuses(facts.roster, reports, now)
+    lag = sum(lags) if lags else None
     kafka_age = None if facts.kafka_age is None else milliseconds(facts.kafka_age)
     slowest = max(steps, key=lambda step: step.share)
     return Status(
@@ -201,6 +214,7 @@ def status_of(plan: Plan, facts: Facts, now: int) -> Status:
         kafka_age=kafka_age,
         partial=not all(each.reporting for each in workers),
         standbys_wanted=standbys_wanted(reports),
+        losses_known=bool(reports),
     )
 
 
@@ -212,7 +226,9 @@ def _state(facts: Facts, problems: Sequence[str]) -> Literal["running", "restori
     return "running" if all(report.restored for report in facts.reports) else "restoring"
 
 
-def _problems(facts: Facts, slots: Sequence[SlotStatus], waiting: Sequence[Waiting]) -> Iterator[str]:
+def _problems(
+    facts: Facts, slots: Sequence[SlotStatus], halted: Mapping[str, str], waiting: Sequence[Waiting]
+) -> Iterator[str]:
     owned = {each.slot for each in slots if each.owner}
     if facts.layout and facts.brokers_reachable:
         if not (facts.members or facts.reports):
@@ -232,8 +248,7 @@ def _problems(facts: Facts, slots: Sequence[SlotStatus], waiting: Sequence[Waiti
         yield from (f"Worker {report.name}: {trouble}" for trouble in report.troubles)
         if report.throttled:
             yield f"Worker {report.name} is throttled by a Kafka quota. To go faster, raise the quota."
-        if report.silent_for > NOTABLE_SILENCE:
-            yield f"Worker {report.name} {report.stuck_words()}."
+    yield from (f"Worker {name} {words}." for name, words in halted.items())
     yield from (f"{each.step!r} cannot move on. {each.why} {each.release}" for each in waiting if each.stuck)
 
 
@@ -288,6 +303,7 @@ def _steps(plan: Plan, facts: Facts) -> list[StepStatus]:
             dead_lettered=sum(each.dead_lettered for each in counts),
             share=round(seconds / all_seconds, 4) if all_seconds else 0.0,
             latency=summary(merged(report.recent.steps.get(word, Histogram()) for report in reports)),
+            figures_known=bool(reports),
         )
 
     return [status(step, word) for step, word in ids.items()]

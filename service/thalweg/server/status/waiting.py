@@ -4,7 +4,7 @@ It needs only what the slots have committed, so it sees through repartition topi
 """
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import Final, Literal
+from typing import Final, Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -14,9 +14,11 @@ from thalweg.core.watermarks import NO_WATERMARK, WatermarkStatus, is_live
 from thalweg.operators.plan import Plan, Source, Step
 from thalweg.runtime.deployment.topics import Layout
 from thalweg.runtime.formats.progress import InputProgress, Progress, input_key
+from thalweg.server.status.workers import WorkerStatus
 
 _FAR_BEHIND: Final = 60_000
 _QUEUED_MESSAGES: Final = 100
+_BUSY: Final = 0.8
 
 
 class PartitionStatus(Struct):
@@ -49,6 +51,24 @@ class Waiting(Struct):
     release: str
     stuck: bool = False
     """Other partitions are far ahead, and time alone will not cure it."""
+
+
+class Owners(NamedTuple):
+    """What is known of the workers that own the partitions."""
+
+    workers: Sequence[WorkerStatus] = ()
+    halted: Mapping[str, str] = {}
+    """As `halted_workers` gives them."""
+
+    def outlook(self, name: str | None) -> str:
+        """Says what will come of a backlog in a partition of this worker's."""
+        worker = next((each for each in self.workers if each.name == name and each.reporting), None)
+        if worker is None:
+            return f"It moves on if they are read. Worker {name} does not report, so watch whether the offset grows"
+        if len(worker.slots) > 1 and (worker.busy or 0.0) >= _BUSY:
+            busy = f"Worker {name} is busy with {len(worker.slots)} slots"
+            return f"It moves on as they are read. {busy}, so more workers may speed that up"
+        return "It moves on as they are read"
 
 
 def partition_statuses(
@@ -100,7 +120,7 @@ def _slot_times(layout: Layout, step: Step, progress: Mapping[int, Progress]) ->
 
 
 def waiting_steps(
-    layout: Layout, progress: Mapping[int, Progress], partitions: Sequence[PartitionStatus], now: int
+    layout: Layout, progress: Mapping[int, Progress], partitions: Sequence[PartitionStatus], owners: Owners, now: int
 ) -> list[Waiting]:
     found = []
     for step in layout.plan.steps:
@@ -108,7 +128,7 @@ def waiting_steps(
             times = _slot_times(layout, step, progress)
             if (lowest := min(times.values())) < END_OF_TIME // 2:
                 slots = {slot for slot, time in times.items() if time == lowest}
-                found.append(_Diagnosis(layout, step, known_time(lowest), slots, partitions, now).explained())
+                found.append(_Diagnosis(layout, step, known_time(lowest), slots, partitions, owners, now).explained())
     return found
 
 
@@ -122,10 +142,11 @@ class _Diagnosis:
         watermark: int | None,
         slots: Collection[int],
         partitions: Sequence[PartitionStatus],
+        owners: Owners,
         now: int,
     ) -> None:
         plan, read_by = layout.plan, layout.names.read_by
-        self._step, self._watermark, self._now = step, watermark, now
+        self._step, self._watermark, self._owners, self._now = step, watermark, owners, now
         self._sources = {plan.sources[source].topic: plan.sources[source] for source in plan.time_sources[step]}
         behind = _hold_backs(plan, step)
         self._hold_back = {read_by(stage_input): by for stage_input, by in behind.items()}
@@ -143,6 +164,11 @@ class _Diagnosis:
         if orphans := [each for each in (*self._inputs, *self._on_the_way) if each.owner is None]:
             lowest = self._lowest([each for each in orphans if each.role == "source"] or orphans)
             return self._held(lowest, "is not being read, as no instance owns it", "Start an instance")
+        if halted := [each for each in (*self._inputs, *self._on_the_way) if each.owner in self._owners.halted]:
+            lowest = self._lowest([each for each in halted if each.role == "source"] or halted)
+            name = str(lowest[0].owner)
+            why = f"belongs to worker {name}, which {self._owners.halted[name]}"
+            return self._held(lowest, why, "It moves on once that worker does. Look at its log, or restart it")
         active = [each for each in self._inputs if not each.idle or each.lag]
         if not active:
             return self._all_idle()
@@ -151,7 +177,7 @@ class _Diagnosis:
         queued = max(self._on_the_way, key=lambda each: each.lag or 0, default=None)
         if queued and (queued.lag or 0) > _QUEUED_MESSAGES and self._time(lowest[0]) > (self._watermark or NO_TIME):
             why = f"has {queued.lag:,} messages still to be read, and time travels with them"
-            return self._held([queued], why, "It moves on as they are read. More workers would speed that up")
+            return self._held([queued], why, self._owners.outlook(queued.owner))
         return self._held_by_source(lowest)
 
     def _held_by_source(self, lowest: list[PartitionStatus]) -> Waiting:
@@ -160,7 +186,7 @@ class _Diagnosis:
         if source.processing_time:
             return self._held(lowest, "follows the clock", "It moves on by itself")
         if first.lag and not (source.follow and first.watermark is None):
-            return self._held(lowest, f"{stands}, with {first.lag:,} more to read", "It moves on as they are read")
+            return self._held(lowest, f"{stands}, with {first.lag:,} more to read", self._owners.outlook(first.owner))
         if source.follow:
             return self._held_by_writer(lowest, source)
         record = self._record_needed(source, "in that partition")

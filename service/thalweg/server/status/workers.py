@@ -6,6 +6,7 @@ from typing import Final
 
 from msgspec import Struct
 
+from thalweg.runtime.ownership.notices import REPEAT_EVERY
 from thalweg.runtime.ownership.roster import Roster, WorkerInfo
 from thalweg.server.telemetry.report import Report, RestoreReport
 
@@ -60,6 +61,21 @@ def worker_statuses(roster: Roster, reports: Sequence[Report], now: int) -> list
     return workers
 
 
+def halted_workers(roster: Roster, reports: Sequence[Report]) -> dict[str, str]:
+    """Says what is known of each worker that has stopped working, by its name.
+
+    Of one that does not report, the only sign is that it no longer tells the others of its standbys.
+    """
+    reporting = {report.name for report in reports}
+    silences = {roster.workers[each.worker].name: each.told_ago for s in roster.slots.values() for each in s.standbys}
+    halted = {
+        name: f"has not been heard from for {seconds:.0f} s, so it may be stuck, frozen or gone"
+        for name, seconds in sorted(silences.items())
+        if name not in reporting and seconds > REPEAT_EVERY + NOTABLE_SILENCE
+    }
+    return halted | {report.name: report.stuck_words() for report in reports if report.silent_for > NOTABLE_SILENCE}
+
+
 def milliseconds(seconds: float) -> int:
     return math.ceil(1000 * seconds)
 
@@ -70,6 +86,8 @@ def age_of(time: int, now: int) -> int | None:
 
 
 def _add_figures(worker: WorkerStatus, report: Report, now: int) -> None:
+    # A lone worker posts no notice, so the roster lacks these two.
+    worker.zone, worker.leaving = worker.zone or report.zone, worker.leaving or report.leaving
     if report.is_timed:
         worker.busy, worker.backpressure = round(report.busy, 3), round(report.backpressure, 3)
     if report.silent_for > NOTABLE_SILENCE:

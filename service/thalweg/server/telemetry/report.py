@@ -13,11 +13,12 @@ from thalweg.broker.interface import Partition
 from thalweg.operators.plan import Plan, Step
 from thalweg.runtime.formats.progress import Progress, input_partition
 from thalweg.runtime.metrics import Histogram
-from thalweg.runtime.restore.standby import COLD_AFTER
 
 CURRENT_FOR: Final = 3.0
 """The seconds for which a measurement may stand for the present."""
 PLOTTED_SECONDS: Final = 180
+_WARM_FOR: Final = 8.0
+"""The staleness at which a worker's word that its standby is warm lapses. Its notices come only every 5 seconds."""
 
 
 class Timings(Struct, frozen=True):
@@ -87,13 +88,13 @@ class StandbyReport(Struct, frozen=True):
 
     @classmethod
     def of(cls, lag: int, stale_seconds: float | None, warm: bool) -> "StandbyReport":
-        return cls(lag, None if stale_seconds is None else math.ceil(1000 * stale_seconds), warm)
+        staleness = None if stale_seconds is None else math.ceil(1000 * stale_seconds)
+        return cls(lag, staleness, warm and (staleness or 0) < 1000 * _WARM_FOR)
 
     def aged(self, seconds: float) -> "StandbyReport":
         if self.staleness is None:
             return self
-        staleness = self.staleness / 1000 + seconds
-        return self.of(self.lag, staleness, self.warm and staleness < COLD_AFTER)
+        return self.of(self.lag, self.staleness / 1000 + seconds, self.warm)
 
 
 class Point(Struct, frozen=True):
@@ -119,6 +120,8 @@ class Report(Struct, frozen=True):
 
     name: str = ""
     """As its group knows it. Empty until the worker has started."""
+    zone: str | None = None
+    leaving: bool = False
     age: float = 0.0
     """Seconds since its loop gave its part."""
     counted_ago: float = 0.0
@@ -208,7 +211,8 @@ class Report(Struct, frozen=True):
 
     def stuck_words(self) -> str:
         # A worker whose whole process is frozen, or whose code holds the interpreter's lock, cannot say where.
-        return f"has been stuck for {self.silent_for:.0f} s in {self.stuck_in or 'one call'}"
+        where = f" in {self.stuck_in}" if self.stuck_in else ", and cannot say where. Its whole process may be frozen"
+        return f"has been stuck for {self.silent_for:.0f} s{where}"
 
 
 def step_ids(plan: Plan) -> dict[Step, str]:

@@ -43,7 +43,10 @@ class Reporter:
         self._readiness = Readiness(worker)
         self._standing = self._standing_now()
         self._began = worker.clock.elapsed()
-        self._seen = Report(name=worker.name, memory_budget=worker.settings.memory), self._began
+        self._zone = worker.settings.zone or None
+        self._ended_aborts = worker.metrics.aborts, worker.health.last_abort
+        """How many there had been by the end of the last poll, and the last of them."""
+        self._seen = Report(name=worker.name, zone=self._zone, memory_budget=worker.settings.memory), self._began
         """The loop's part of the report, and when it was made."""
         self._counted: tuple[Report, Report, float] | None = None
         """The last report, after the loop's part that is in it, and when it was made."""
@@ -51,6 +54,7 @@ class Reporter:
     def after_poll(self) -> None:
         """Call it on the worker's thread."""
         now = self._worker.clock.elapsed()
+        self._ended_aborts = self._aborts(), self._worker.health.last_abort
         # Probes and the routing of queries should not wait a second to hear that a slot came or went.
         if (standing := self._standing_now()) != self._standing or now - self._seen[1] >= _EVERY:
             self._standing = standing
@@ -77,6 +81,8 @@ class Reporter:
         restoring = SlotState.RESTORING in worker.slots.states.values()
         return Report(
             name=worker.name,
+            zone=self._zone,
+            leaving=worker.leaving,
             troubles=worker.deliveries.problems,
             memory_budget=worker.settings.memory,
             slot_count=worker.layout.slots,
@@ -108,6 +114,7 @@ class Reporter:
             for number, slot in worker.slots.running.copy().items()
         }
         spent, abort = metrics.activity.spent(), worker.health.last_abort
+        recent_aborts = worker.health.recent_aborts
         return replace(
             seen,
             counted_ago=0.0,
@@ -116,8 +123,8 @@ class Reporter:
             slots=slots,
             counts=self._counts(),
             commits=metrics.commits,
-            aborts=metrics.aborts,
-            recent_aborts=worker.health.recent_aborts,
+            aborts=max(self._aborts(), recent_aborts),
+            recent_aborts=recent_aborts,
             last_abort=abort.time if abort else 0,
             abort_cause=abort.cause if abort else "",
             rebalances=metrics.rebalances,
@@ -130,6 +137,11 @@ class Reporter:
             throttled_seconds=sum(worker.broker.throttled()),
             timings=self._timings(),
         )
+
+    def _aborts(self) -> int:
+        """Includes one that is under way, which may take long and which the worker counts only at its end."""
+        ended, last = self._ended_aborts
+        return max(self._worker.metrics.aborts, ended + (self._worker.health.last_abort is not last))
 
     def _counts(self) -> dict[str, StepCounts]:
         counts = {word: StepCounts() for word in self._ids.values()}
