@@ -116,6 +116,68 @@ def test_an_outage_is_shown_with_its_lag_and_nothing_undelivered_is_purged(caplo
     assert "answers again" in caplog.text
 
 
+def outage_seconds(rig, reporter, seconds):
+    """Runs for so long, and returns what was reported after each poll."""
+    worker, seen, until = reporter._worker, [], rig.clock.elapsed() + seconds
+    while rig.clock.elapsed() < until:
+        rig.clock.advance(100)
+        worker.poll(may_wait=False)
+        reporter.after_poll()
+        seen.append(reporter.report().deliveries["out"].outage_seconds)
+    return seen
+
+
+@pytest.mark.parametrize("hangs", [False, True])
+def test_an_outage_outlasts_an_abort_and_ends_with_an_answer(caplog, monkeypatch, hangs):
+    caplog.set_level(logging.INFO, "thalweg")
+    rig, ledger = rig_of(copying, partitions=1)
+    entered, released = threading.Event(), threading.Event()
+    if hangs:
+        rig.tuning = replace(rig.tuning, call_polls=None)
+        ledger.fault = lambda moment: (entered.set(), released.wait(120))
+    reporter = Reporter(worker := rig.start())
+    rig.run(2)
+    ledger.is_down = not hangs
+    rig.send("a", 1)
+    while hangs and not entered.wait(0.001):
+        rig.run(0.1)
+    seen = outage_seconds(rig, reporter, 25)[-1:]
+
+    worker._on_evicted()
+    with monkeypatch.context() as slowed:
+        slowed.setattr(worker.slots, "restore", lambda wait: (False, False))
+        seen += outage_seconds(rig, reporter, 5)
+        assert not worker.slots.running
+        assert "with 1 row kept" in reporter.report().troubles[-1]
+    seen += outage_seconds(rig, reporter, 5)
+    assert worker.slots.running
+    assert seen == sorted(seen) and (seen[0], seen[-1]) == pytest.approx((25, 35), abs=2)
+    assert "answers again" not in caplog.text
+
+    ledger.is_down = False
+    released.set()
+    while not ledger.rows or worker.deliveries.problems:
+        rig.run(0.1)
+    assert outage_seconds(rig, reporter, 2)[-1] == 0
+    assert caplog.text.count("answers again") == 1
+
+
+def test_a_worker_that_has_given_up_its_slots_has_no_outage_and_claims_no_answer(caplog):
+    caplog.set_level(logging.INFO, "thalweg")
+    rig, ledger = rig_of(copying, partitions=1)
+    reporter, ledger.is_down = Reporter(worker := rig.start()), True
+    assert outage_seconds(rig, reporter, 5)[-1] > 2
+    worker.slots.release([0])
+    for seconds in (1, 300):
+        rig.clock.advance(1000 * seconds)
+        worker.deliveries.poll()
+        reporter.after_poll()
+        assert (reporter.report().deliveries["out"].outage_seconds, reporter.report().troubles) == (0, [])
+        assert worker.deliveries.are_done(patience=1)
+    assert "no longer waits for the destination" in caplog.text
+    assert "answers again" not in caplog.text
+
+
 def test_a_call_that_hangs_holds_up_neither_the_worker_nor_its_stop():
     rig, ledger = rig_of(copying, partitions=1)
     rig.tuning, entered, released = replace(rig.tuning, call_polls=None), threading.Event(), threading.Event()

@@ -29,7 +29,7 @@ const { x, y, width, height } = element.getBoundingClientRect();
 const hit = document.elementFromPoint(x + width / 2, y + height / 2);
 hit.focus();
 hit.click();
-return hit === element;
+return element.contains(hit);
 """
 _CHOOSE = """
 const list = document.getElementById("store");

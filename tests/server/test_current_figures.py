@@ -212,4 +212,4 @@ def test_a_standby_that_is_missing_or_frozen_is_shown_so(rig):
     assert (standby["worker"], standby["warm"], standby["staleness"] > 5000) == ("b", False, True)
     assert (status["partial"], [each["reporting"] for each in status["workers"]]) == (True, [True, False])
     rig.wait_until("the owner to miss it", lambda: a.metric("thalweg_standbys_missing") == [1])
-    assert "b (behind, lag 0, " in rig.thalweg("status", APP).output
+    assert "b (behind, lag unknown, " in rig.thalweg("status", APP).output

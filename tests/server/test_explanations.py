@@ -1,6 +1,7 @@
 """Each reason that a window can have to wait, read from what a real worker committed to the in-memory broker."""
 
 import pytest
+from msgspec.structs import replace
 
 from thalweg.core.time import HOUR, format_time
 from thalweg.dsl import Hopping, Topic, Topology, Tumbling, minutes, seconds
@@ -105,3 +106,20 @@ def test_an_idle_partition_is_not_blamed_when_live_records_are_held_back_by_hour
         held_by, waiting = explained(driver)
     assert (held_by, waiting.watermark) == ([("in", 0)], now - 3 * HOUR)
     assert "over an hour old" not in waiting.why
+
+
+def test_when_all_is_idle_only_the_topics_that_bring_time_are_named():
+    app = Topology("waits")
+    table, more = (Topic(name, key=str, value=int) for name in ("table", "more"))
+    app.table(table, name="aside")
+    app.stream(IN).merge(app.stream(more)).window(MINUTE).count(name="window")
+    with Driver(app, partitions=2) as driver:
+        send(driver, 1000)
+        worker = driver._worker()
+        cluster = ClusterView(worker.broker, worker.layout.plan, 1.0)
+        layout, progress = cluster.layout(), cluster.progress([0, 1])
+        partitions = partition_statuses(layout, progress, cluster.input_bounds(), {0: "worker", 1: "worker"})
+    idle = [replace(each, idle=True, lag=0) for each in partitions]
+    [waiting] = waiting_steps(layout, progress, idle, Owners(), 0)
+    assert "in any partition of 'in' or 'more'" in waiting.release
+    assert "table" not in waiting.release

@@ -1,6 +1,7 @@
 """The sampling of keys, and what is made of the samples. `test_exposed_data.py` has the route on a real broker."""
 
 import json
+from base64 import b64decode
 from dataclasses import dataclass
 from random import Random
 
@@ -47,7 +48,7 @@ def shown(plan, *samplers):
         WorkerKeys("", each.seconds(), {ids[step]: counts for step, counts in each.counts().items()})
         for each in samplers
     ]
-    return {step["step"]: step for step in json.loads(as_json(hot_keys_of(ids, workers, [])))["steps"]}
+    return {step["step"]: step for step in json.loads(as_json(hot_keys_of(plan, workers, [])))["steps"]}
 
 
 def counts_of(*workers):
@@ -92,7 +93,7 @@ def test_rows_count_alike_wherever_in_a_period_they_come(hot_first):
 def test_no_key_stands_out_among_equals():
     worker = Sampled(ManualClock(0))
     worker.feed([b"%d" % (row % 1000) for row in range(50_000)])
-    assert counts_of(worker) == {"step": "counts", "per_second": 50_000, "keys": []}
+    assert counts_of(worker) == {"step": "counts", "per_second": 50_000, "keys": [], "stores": []}
 
 
 def test_a_key_that_has_cooled_is_forgotten_even_if_no_row_follows():
@@ -104,7 +105,7 @@ def test_a_key_that_has_cooled_is_forgotten_even_if_no_row_follows():
     clock.sleep(15)
     assert shares(counts_of(worker)) == [("new", 1)]
     clock.sleep(20)
-    assert counts_of(worker) == {"step": "counts", "per_second": 0, "keys": []}
+    assert counts_of(worker) == {"step": "counts", "per_second": 0, "keys": [], "stores": []}
 
 
 def test_a_worker_that_takes_over_does_not_double_the_rate():
@@ -157,6 +158,12 @@ def test_awkward_keys_are_shown_as_text_and_kept_apart():
         ("x" + "é" * 499, True, 0),
         ({"base64": "/" * 1333 + "w=="}, True, 0),
     ]
+    for field, expected in {
+        "encoded_key": [*keys[:5], None, None, None],
+        "encoded_start": [None] * 5 + [key[:1000] for key in keys[5:]],
+    }.items():
+        encoded = [each[field] for each in counts_of(worker)["keys"]]
+        assert [None if each is None else b64decode(each) for each in encoded] == expected
 
 
 @dataclass(frozen=True)

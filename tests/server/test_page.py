@@ -21,6 +21,7 @@ numbers = app.stream(IN, idle_after=None, on_error=DeadLetter(app.name + "-dead"
 slowed = eval(compile("numbers.map(slow)", {MARKUP!r}, "eval"))
 slowed.group_by(str, key=str, name="by-value").window(Tumbling(minutes(1))).count(name="per-minute")
 app.expose(numbers.map(lambda n: [{MARKUP!r}, n + 2**60]).typed(list[str | int]).to_table(name="latest"))
+app.expose(app.table(Topic(app.name + "-raw", key=bytes, value=int), name="raw"))
 app.expose_dead_letters()
 app.expose_hot_keys()
 """
@@ -32,7 +33,7 @@ app.expose(numbers.window(Tumbling(days(1))).count(name="daily"))
 
 
 def test_a_page_behind_a_token_shows_users_data_as_text(rig, tab):
-    rig.write_app(MARKED_UP_APP, more_topics=["dead"])
+    rig.write_app(MARKED_UP_APP, more_topics=["dead", "raw"])
     instance = rig.start("a", token=TOKEN)
     key = f"</pre>{MARKUP}/../?& +"
     silent = 1 - partition_for(key.encode(), 2)
@@ -64,6 +65,8 @@ def test_a_page_behind_a_token_shows_users_data_as_text(rig, tab):
         assert tab.run("return document.querySelectorAll('img').length") == 0
         assert tab.browser.title == f"{rig.name} · troubled · thalweg"
 
+        awkward_keys_are_legible_and_can_be_looked_up(rig, tab, 1 - silent)
+
         tab.click("#raw-status")
         assert json.loads(tab.shown("#raw pre")[0])["app"] == rig.name
         tab.click("#raw-close")
@@ -78,6 +81,46 @@ def test_a_page_behind_a_token_shows_users_data_as_text(rig, tab):
         loaded = tab.run("return performance.getEntriesByType('resource').map(each => each.name)")
         assert {url.split("/")[2] for url in loaded} == {f"127.0.0.1:{front.server_port}"}
         assert TOKEN not in "".join([*front.access_log, tab.browser.current_url, instance.process.log])
+
+
+def awkward_keys_are_legible_and_can_be_looked_up(rig, tab, partition):
+    def looked_up():
+        return json.loads(tab.shown("#answer pre")[0])["value"]
+
+    keys = [b"", b'{"base64":"/w=="}', b"\x80", b"\xff", b"line\nbreak", b"L" * 3000]
+    rig.send([(key, number) for number, key in enumerate(keys)], topic="raw")
+    rig.wait_until("the rows", lambda: rig.thalweg.caught_up(rig.name, f"{rig.name}-raw"))
+    tab.choose("raw")
+    for typed, number in {'{"base64":"gA=="}': 2, '{"base64":"/w=="}': 1}.items():
+        tab.type("key", typed + "\n")
+        assert looked_up() == number
+
+    tab.shown("#hot-keys [data-store=raw]", "(empty)")
+    tab.click("#hot-keys [data-store=raw][data-key='']")
+    assert looked_up() == 0
+    for key, number in {"/w==": 3, "bGluZQpicmVhaw==": 4}.items():
+        tab.type("key", "")
+        tab.click("#browse")
+        tab.shown("#answer td")
+        tab.click(f"#answer [data-key='{key}']")
+        assert looked_up() == number
+    tab.click("#lookup button")
+    assert looked_up() == 4
+    assert tab.each("#hot-keys [data-start]", "e.offsetHeight < 100") == [True]
+    tab.click("#hot-keys [data-start]")
+    tab.shown("#answer td")
+    assert tab.rows("#answer")[0]["Value"] == "5"
+
+    # The first would reverse all that follows it. The second runs from right to left.
+    for text in ("\u2069\u202eevil", "\u05d0\u05d1"):
+        # The other partition has to stay silent.
+        key = next(key for n in range(99) if partition_for((key := f"{n}{text}").encode(), 2) == partition)
+        rig.send([(key, -1)], at=now())
+    tab.shown("#dead-letters .letter", r"\u2069\u202eevil value -1")
+    tab.shown("#dead-letters .letter", "\u05d0\u05d1")
+    assert set(tab.each(".letter .datum", "getComputedStyle(e).unicodeBidi")) == {"isolate"}
+    assert not {"\u2069", "\u202e"} & set(tab.texts("body")[0])
+    tab.shown("#losses", f"thalweg tail APP {rig.name}-dead --details")
 
 
 def selections_survive(rig, tab, partition):
@@ -172,6 +215,10 @@ def the_pages_own_time_is_accepted(tab):
     tab.type("from", tab.shown("#partitions time", "UTC")[0])
     tab.type("key", "key-07\n")
     assert [window["value"] for window in json.loads(tab.shown("#answer pre")[0])["value"]] == [1]
+    assert not tab.texts("#answer .warn")
+    tab.type("to", "1000\n")
+    tab.shown("#answer .warn", "From is later than To")
+    tab.type("to", "")
     tab.type("from", "yesterday\n")
     tab.shown("#answer .refused", "400: from is")
     tab.type("from", "")

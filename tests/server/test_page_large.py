@@ -69,6 +69,8 @@ def test_everything_can_be_read(large, tab, screen):
     cut_off = "e.scrollWidth > e.clientWidth + 1 && e.textContent.slice(0, 200)"
     assert not any(tab.each(".card, .scroll, .step, .step p, td", cut_off))
     assert set(tab.each("#partitions td:nth-child(2) span", "e.getClientRects().length")) == {1}
+    owners = tab.each("#partitions td:nth-child(3) span", "[e.title, e.getClientRects().length].join()")
+    assert set(owners) == {"orders-7d9c5b6f4-x2x8q,1"}
     assert not any(tab.each(".step", "e.scrollHeight > e.clientHeight + 1 && e.textContent"))
 
     assert tab.each(".step", "e.dataset.step") == [step["id"] for step in steps]

@@ -18,6 +18,7 @@ def gated(n):
 
 app.stream(IN).map(gated).to(OUT)
 """
+LINES = "(range => (range.selectNodeContents(e), range.getClientRects().length))(new Range())"
 # Where a plot's first curve ends, as a share of the time axis and of the height, and the label at the top.
 END_OF_CURVE = """
 const svg = document.querySelector(arguments[0] + " svg");
@@ -59,6 +60,8 @@ def in_a_hang(rig, tab):
     rig.send([("k", 1)] * 700)
     tab.shown("#workers .pill", "stuck for")
     assert "served.py" in tab.rows("#workers")[0]["Doing"]
+    tab.shown("#slowest.warning .note", "stuck for")
+    assert tab.texts(".step.slowest .kind") == ["map"]
     rig.wait_until("no throughput", lambda: tab.texts("#throughput .figure b") == ["0"])
     assert tab.texts("#state") == ["troubled"]
     assert tab.texts("#lag .figure b") == ["700"]
@@ -87,6 +90,10 @@ def in_an_outage(rig, tab, proxy):
     proxy.edit_request = bytes
     tab.shown("#aborts.warning")
     assert " s ago: " in tab.rows("#workers")[0]["Aborts"]
+    # However long the abort's cause is, it breaks no word of the other columns.
+    lengthen = "document.querySelector('#workers td:last-child .quiet').textContent = 'a long cause '.repeat(40)"
+    assert tab.each("#workers td:is(:nth-child(2), :nth-child(4))", f"({lengthen}, {LINES})") == [1, 1]
+    assert tab.rows("#workers")[0]["Runs"] == "slot 0"
     tab.shown("#throughput .abort")
     rig.wait_until("a gap in the plot of lag", lambda: len(tab.texts("#lag .curve")) > 1)
 

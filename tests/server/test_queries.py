@@ -27,6 +27,13 @@ class Remember(Processor[str, int, int]):
     def on_record(self, n: int, ctx: Context[str, int]) -> None:
         ctx.state(self.last).set(n)
 
+class Backwards:
+    def encode(self, text):
+        return text.encode()[::-1]
+
+    def decode(self, data):
+        return data[::-1].decode()
+
 numbers = app.stream(IN, out_of_order=minutes(5))
 numbers.to(OUT)
 app.expose(numbers.to_table(name="latest"))
@@ -35,6 +42,8 @@ app.expose(numbers.window(Tumbling(minutes(1))).count(name="per-minute"))
 app.expose(numbers.group_by(lambda n: Pair(n, "x"), key=Pair, name="by-pair").count(name="pairs"))
 app.expose(numbers.group_by(lambda n: date(2020, 1, 1), key=date, name="by-day").count(name="days"))
 app.expose(numbers.process(Remember(), name="remember").store(Remember.last))
+app.expose(numbers.group_by(lambda n: bytes([248 + n % 8]), key=bytes, name="by-byte").count(name="binary"))
+app.expose(numbers.group_by(lambda n: f"n{n % 4}", key=Backwards(), name="by-own").count(name="own"))
 app.expose(app.global_table(Topic(app.name + "-rates", key=bytes, value=list[int]), name="rates"))
 """
 KEYS = [
@@ -92,6 +101,18 @@ def test_each_kind_of_store_and_key(served, target, key, value):
         assert instance.answer(f"/stores/{target}").json == {"key": key, "value": value}
 
 
+@pytest.mark.parametrize(("store", "keys"), {"latest": len(KEYS), "binary": 8, "own": 4, "days": 1, "rates": 1}.items())
+def test_every_listed_key_can_be_looked_up_and_browsed_from(served, store, keys):
+    rig, (a, b) = served
+    rig.wait_until("every key", lambda: len(a.answer(f"/stores/{store}?limit=100").json["items"]) == keys)
+    items = a.answer(f"/stores/{store}?limit=100").json["items"]
+    asked = [(instance, item) for instance in (a, b) for item in items]
+    with ThreadPoolExecutor(8) as pool:
+        found = pool.map(lambda each: each[0].answer(f"/stores/{store}?encoded_key={each[1]['encoded_key']}"), asked)
+        assert [each.json for each in found] == [{"key": item["key"], "value": item["value"]} for _, item in asked]
+    assert b.answer(f"/stores/{store}?encoded_start={quote(items[-1]['encoded_key'])}").json["items"] == items[-1:]
+
+
 @pytest.mark.parametrize(
     ("query", "minutes"),
     [
@@ -117,6 +138,10 @@ def test_windows_take_a_range(served, query, minutes):
         ("/stores/latest/nobody", 404, "holds nothing"),
         ("/stores/per-minute/nobody", 404, "holds nothing"),
         ("/stores/remember.last/nobody", 404, "holds nothing"),
+        ("/stores/binary/gA==", 404, "taken as text. Give a key that is not text in base64, as encoded_key"),
+        ("/stores/binary?encoded_key=%80", 400, "is base64"),
+        ("/stores/binary?encoded_key=gA==&key=a", 400, "either key or encoded_key"),
+        ("/stores/latest?encoded_key=gA==", 400, "the key is not"),
         ("/stores/hidden/plain", 404, "pass it to app.expose"),
         ("/stores/per-minute/plain?to=2020-01-01+12:00:00", 400, "with a zone"),
         ("/stores/latest", 400, "give a key"),
@@ -151,7 +176,7 @@ def test_a_long_key_gets_an_answer_or_a_reason_from_any_instance(served):
             response = instance.get(target)
             assert (response.status, "too long" in response.json["error"]) == (400, True)
         page = instance.answer("/stores/latest?start=xxx&limit=1")  # What the refusal advises.
-        assert page.json["items"] == [{"key": longer, "value": 78}]
+        assert [(each["key"], each["value"]) for each in page.json["items"]] == [(longer, 78)]
 
 
 def test_only_short_reads_are_served(served):

@@ -95,6 +95,9 @@ def test_owners_and_standbys_are_shown_everywhere(rig, tab):
     assert [row["Busy"] for row in tab.rows("#workers") if row["Name"] == "b"] == ["\N{EN DASH}"]
     tab.shown("#throughput .figure", "in the workers that report")
     tab.shown("#costs .age", "only the workers that report")
+    tab.shown("#lag .note", "dead-lettered, only in the workers that report")
+    tab.shown("#aborts .note", "unknown in 1 worker")
+    tab.shown("#slots td", "lag unknown")
     tab.shown("#losses", "Unknown for the workers that do not report")
     b.process.popen.send_signal(signal.SIGCONT)
     assert json.loads(answer).keys() == {"key", "value", "staleness"}

@@ -5,11 +5,12 @@ from msgspec.structs import replace
 
 from tests.runtime.rig import IN, OUT, Rig
 from thalweg.cli.status import _text
-from thalweg.dsl import Topic, Topology, Tumbling, minutes
+from thalweg.dsl import DeadLetter, Topic, Topology, Tumbling, minutes
+from thalweg.dsl.topology import plan_of
 from thalweg.runtime.ownership.roster import Roster, SlotInfo, StandbyInfo, WorkerInfo
 from thalweg.server.status.cluster import ClusterView
 from thalweg.server.status.status import Facts, status_of
-from thalweg.server.telemetry.report import Report, StandbyReport
+from thalweg.server.telemetry.report import Report, StandbyReport, StepCounts, Timings
 from thalweg.server.telemetry.reporter import Reporter
 from thalweg.testing import Driver
 
@@ -105,6 +106,40 @@ def test_a_standby_stays_warm_for_as_long_whether_or_not_its_worker_reports(stat
     for status in (status_with(told_ago=ago), status_with(reports=[reported])):
         assert [each.warm for each in status.slots[0].standbys] == [warm]
         assert f"b ({'warm' if warm else 'behind'}, lag 10" in text(status)
+
+
+@pytest.mark.parametrize(
+    ("lag", "staleness", "ago", "shown"),
+    [
+        (0, 500, 5, "0"),
+        (0, 500, 20, "unknown"),
+        (7, None, 20, "unknown"),
+        (0, 20_000, 0, "unknown"),
+        (7, 20_000, 0, "7"),
+    ],
+)
+def test_a_standby_s_lag_is_unknown_once_it_no_longer_looks(status_with, lag, staleness, ago, shown):
+    status = status_with(reports=[report("b", standbys={0: StandbyReport(lag, staleness)}).aged(ago)])
+    assert [each.lag_known for each in status.slots[0].standbys] == [shown != "unknown"]
+    assert f"b (behind, lag {shown}" in text(status)
+    assert [each.lag_known for each in status_with(told_ago=ago).slots[0].standbys] == [ago < 8]
+
+
+def test_the_step_that_a_worker_is_stuck_in_is_the_slowest(status_with):
+    working = report("a", recent=Timings(step_seconds={"in": 60.0, "window": 2.0}))
+    status = status_with(reports=[working, report("b", silent_for=38, stuck_in="there", stuck_step="window")])
+    assert status.slowest_step == status.workers[1].stuck.step == "window"
+    assert {step.id: step.share for step in status.steps if step.share} == {"in": 0.6, "window": 0.4}
+    assert status_with(reports=[working, report("b", silent_for=38)]).slowest_step == "in"
+
+
+def test_the_remedy_for_dead_letters_names_the_step_s_own_topic():
+    app = Topology("app")
+    for name in "ab":
+        app.stream(Topic(name, key=str, value=int), on_error=DeadLetter(f"{name}-dead")).count(name=f"{name}-count")
+    facts = Facts(reports=[report("a", counts={"b-count": StepCounts(dead_lettered=1)})])
+    [loss] = status_of(plan_of(app), facts, 0).losses
+    assert loss.remedy == "Read the dead letters with `thalweg tail APP b-dead --details`."
 
 
 def copying_rig():

@@ -166,7 +166,8 @@ def test_fastapi_runs_the_app_in_its_lifespan_and_serves_our_routes(rig):
         rig.wait_until("the totals", lambda: len(client.get("/totals?limit=9").json()) == 3)
         assert client.get("/totals?limit=2").json() == {"a": 1, "b/%2F ü": 2}
         assert client.get(f"{base}/stores/totals/b/%252F%20%C3%BC").json() == {"key": "b/%2F ü", "value": 2}
-        assert client.get(f"{base}/stores/totals?start=c").json()["items"] == [{"key": "c", "value": 3}]
+        page = client.get(f"{base}/stores/totals?start=c").json()
+        assert page["items"] == [{"key": "c", "value": 3, "encoded_key": "Yw=="}]
         assert client.get(f"{base}/status").json()["app"] == rig.name
         assert client.get(base).headers["content-type"].startswith("text/html")
         assert "thalweg_records_in_total" in client.get(f"{base}/metrics").text

@@ -149,7 +149,8 @@ def _standby(standby: StandbyStatus) -> str:
     age = "" if standby.staleness is None else f", {_duration(standby.staleness)} stale"
     # A lag does not show that it is catching up: a worker that hangs has one too.
     state = "warm" if standby.warm else "behind"
-    return f"{standby.worker} ({state}, lag {standby.lag:,}{age})"
+    lag = f"{standby.lag:,}" if standby.lag_known else "unknown"
+    return f"{standby.worker} ({state}, lag {lag}{age})"
 
 
 def _figures(status: Status, rates: Throughput, latency: Latency) -> Iterator[str]:

@@ -17,7 +17,11 @@ def shown(value: object) -> object:
     try:
         return value.decode()
     except UnicodeDecodeError:
-        return {"base64": base64.b64encode(value).decode()}
+        return {"base64": in_base64(value)}
+
+
+def in_base64(data: bytes) -> str:
+    return base64.b64encode(data).decode()
 
 
 def beginning(data: bytes | None, most: int) -> object:

@@ -1,7 +1,7 @@
 """The hottest keys of each keyed step, from the workers' samples. Nothing here does I/O."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from math import sqrt
 from typing import Final
@@ -9,9 +9,10 @@ from typing import Final
 from msgspec import Raw, Struct
 
 from thalweg.core.serdes import NoCodec
-from thalweg.operators.plan import Step
+from thalweg.operators.plan import Plan, Step
 from thalweg.runtime.slot.key_sampler import LONGEST_KEY, KeyCounts
-from thalweg.server.display import as_json, beginning, shown
+from thalweg.server.display import as_json, beginning, in_base64, shown
+from thalweg.server.telemetry.report import step_ids
 
 _MOST_SHOWN: Final = 10
 _FEWEST_SAMPLED: Final = 9
@@ -34,12 +35,18 @@ class HotKey(Struct):
     margin: float
     """Twice the standard error of `share`, or more."""
     per_second: float
+    encoded_key: str | None
+    """What looks it up, unless it is null or cut."""
+    encoded_start: str | None
+    """What starts a page of the store at it, if it is cut."""
 
 
 class StepKeys(Struct):
     step: str
     per_second: float
     keys: list[HotKey]
+    stores: list[str]
+    """Those of its stores that are exposed."""
 
 
 class HotKeys(Struct, kw_only=True):
@@ -52,18 +59,18 @@ class HotKeys(Struct, kw_only=True):
     problems: list[str] = []
 
 
-def hot_keys_of(ids: Mapping[Step, str], workers: Sequence[WorkerKeys], problems: list[str]) -> HotKeys:
+def hot_keys_of(plan: Plan, workers: Sequence[WorkerKeys], problems: list[str]) -> HotKeys:
     # Rows are added up, and not rates: a worker that has just taken slots over would count their load twice.
     seconds = max([1.0, *(worker.seconds for worker in workers)])
     steps = [
-        _step_keys(step, word, [worker.steps[word] for worker in workers if word in worker.steps], seconds)
-        for step, word in ids.items()
+        _step_keys(plan, step, word, [worker.steps[word] for worker in workers if word in worker.steps], seconds)
+        for step, word in step_ids(plan).items()
         if step.keyed
     ]
     return HotKeys(seconds=round(seconds, 1), steps=steps, problems=problems)
 
 
-def _step_keys(step: Step, word: str, parts: Sequence[KeyCounts], seconds: float) -> StepKeys:
+def _step_keys(plan: Plan, step: Step, word: str, parts: Sequence[KeyCounts], seconds: float) -> StepKeys:
     total, counts = sum(part.rows for part in parts), defaultdict[bytes | None, float](float)
     for part in parts:
         for key, rows in part.keys:
@@ -76,11 +83,14 @@ def _step_keys(step: Step, word: str, parts: Sequence[KeyCounts], seconds: float
             share=round(rows / total, 4),
             margin=round(min(1.0, 2 * sqrt(rows * unseen) / total), 4),
             per_second=round(rows / seconds, 2),
+            encoded_key=None if key is None or len(key) > LONGEST_KEY else in_base64(key),
+            encoded_start=in_base64(key[:LONGEST_KEY]) if key and len(key) > LONGEST_KEY else None,
         )
         for key, rows in sorted(counts.items(), key=lambda item: (-item[1], item[0] or b""))[:_MOST_SHOWN]
         if rows >= _FEWEST_SAMPLED * unseen
     ]
-    return StepKeys(word, round(total / seconds, 2), keys)
+    stores = [name for name in sorted(plan.exposed) if name in plan.stores and plan.stores[name][0] is step]
+    return StepKeys(word, round(total / seconds, 2), keys, stores)
 
 
 def _key_as_json(step: Step, key: bytes | None) -> bytes:

@@ -1,5 +1,6 @@
 """Parses a key and times from a URL for a worker to look up, and renders what the store holds as JSON."""
 
+import base64
 import re
 from contextlib import suppress
 from datetime import datetime
@@ -66,6 +67,22 @@ def parse_key(codec: Codec[Any], spelt: bytes) -> tuple[object, bytes]:
         with suppress(Exception):
             return _parsed(codec, as_json(spelt.decode()))
     raise ValueError(f"the key is not a {codec!r}: {problem!s:.200}")
+
+
+def parse_encoded_key(codec: Codec[Any], spelt: bytes) -> tuple[object, bytes]:
+    """As `parse_key`, from the stored form in base64, which tells any key from every other."""
+    codec, stored = not_null(codec), from_base64(spelt)
+    try:
+        return codec.decode(stored), stored
+    except Exception as error:  # A user's serde may raise anything.
+        raise ValueError(f"the key is not a {codec!r}: {error!s:.200}") from None
+
+
+def from_base64(spelt: bytes) -> bytes:
+    try:
+        return base64.b64decode(spelt, validate=True)
+    except ValueError:
+        raise ValueError("an encoded key is base64, as a page of the store or /hot-keys gives it") from None
 
 
 def _parsed(codec: Codec[Any], spelt: bytes) -> tuple[object, bytes]:

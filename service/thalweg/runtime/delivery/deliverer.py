@@ -47,6 +47,8 @@ class Deliverer:
         self._calls = DestinationCalls(step, target, inline=services.tuning.call_polls is not None)
         self._cursors: dict[int, Cursor] = {}
         """By slot, with the one whose turn is next first."""
+        self._abandoned: list[Call] = []
+        """Calls that had begun when their slots stopped. They still show whether the destination answers."""
         self._recount_at = self._clock.elapsed() + _RECOUNT_EVERY
 
     @property
@@ -57,6 +59,7 @@ class Deliverer:
     def poll(self, slots: Mapping[int, Slot]) -> bool:
         """Does what can be done at once, and returns whether anything was."""
         self._follow(slots)
+        self._finish_abandoned()
         worked = False
         with suppress(UnavailableError):  # Kafka's outage only puts this off.
             for cursor in self._cursors.values():
@@ -66,8 +69,10 @@ class Deliverer:
             if self._clock.elapsed() >= self._recount_at:
                 self._recount_at = self._clock.elapsed() + _RECOUNT_EVERY
                 self._note_empty([cursor for cursor in self._cursors.values() if cursor.lane.waiting])
-        calls = (cursor.call.began for cursor in self._cursors.values() if cursor.call)
-        self.outage.watch(min(calls, default=None), self.waiting)
+        cursors = self._cursors.values()
+        calls = (*self._abandoned, *(cursor.call for cursor in cursors if cursor.call))
+        is_needed = any(cursor.call or cursor.position is None or not cursor.is_empty for cursor in cursors)
+        self.outage.watch(min((call.began for call in calls), default=None), self.waiting, is_needed=is_needed)
         return worked
 
     def is_done(self, slots: Mapping[int, Slot]) -> bool:
@@ -88,15 +93,20 @@ class Deliverer:
             if slots.get(number) is not cursor.slot:
                 del self._cursors[number]
                 self._stop_reading(cursor)
-                if cursor.call:
-                    cursor.call.position.cancel()
-        if not slots:
-            self.outage.end()
+                if cursor.call and not cursor.call.position.cancel():
+                    self._abandoned.append(cursor.call)
         layout = self._services.layout
         for number, slot in slots.items():
             if number not in self._cursors and self.step in slot.lanes:
                 partition = Partition(layout.names.delivery(self.step), number)
                 self._cursors[number] = Cursor(self.step, slot, partition, layout.lane(partition))
+
+    def _finish_abandoned(self) -> None:
+        while self._abandoned and self._abandoned[0].position.done():
+            if isinstance(error := self._abandoned.pop(0).position.exception(), OutageError):
+                self.outage.note(error)
+            else:
+                self.outage.end()
 
     def _stop_reading(self, cursor: Cursor) -> None:
         if cursor.position is not None:

@@ -33,7 +33,8 @@ class Deliveries:
 
     @property
     def problems(self) -> list[str]:
-        return [each.outage.problem for each in self if each.outage.problem]
+        """The outages that hold up a running slot's rows."""
+        return [each.outage.problem for each in self if each.outage.problem and each.outage.is_confirmed]
 
     @property
     def are_under_way(self) -> bool:
@@ -50,8 +51,9 @@ class Deliveries:
         It raises once an outage has lasted for `patience` seconds.
         """
         for each in self:
-            if each.outage.problem and patience is not None and each.outage.seconds >= patience:
-                raise OutageError(f"{each.outage.problem}. Nothing is lost; try again when it is back")
+            outage = each.outage
+            if outage.problem and outage.is_confirmed and patience is not None and outage.seconds >= patience:
+                raise OutageError(f"{outage.problem}. Nothing is lost; try again when it is back")
         if self.problems:
             self._clock.sleep(_WAIT_IN_OUTAGE)
             return False

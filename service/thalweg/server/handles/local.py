@@ -61,6 +61,7 @@ class LocalHandle:
             reporter.report(),
             silent_for=max(0.0, min(stuck.seconds, now - self._outage_seen_at)),
             stuck_in=stuck.where,
+            stuck_step=_step_named(worker, stuck.where) if stuck.where else "",
             unreachable_for=unreachable_for,
             resident_bytes=_resident_bytes(),
         )
@@ -102,6 +103,13 @@ def refused(reason: str) -> Future[Any]:
     answer: Future[Any] = Future()
     answer.set_exception(NotHereError(reason))
     return answer
+
+
+def _step_named(worker: Worker, where: str) -> str:
+    """Returns the id of the step that `where` names, if any. Steps on one line may share a label."""
+    ids = step_ids(worker.layout.plan)
+    steps = (worker.tasks.running_step(), *ids)
+    return next((ids[step] for step in steps if step and step in ids and step.label in where), "")
 
 
 def _resident_bytes() -> int:

@@ -16,7 +16,6 @@ from thalweg.server.http.forwarding import ROSTER_TRUSTED_FOR
 from thalweg.server.http.refusals import refusal
 from thalweg.server.peers import KEYS_PATH, PeerError, Reply
 from thalweg.server.status.collector import StatusCollector
-from thalweg.server.telemetry.report import step_ids
 
 _HOW_TO_EXPOSE: Final = "Keys are your data, so the hottest are shown only if the code calls app.expose_hot_keys()."
 _WORKER_PATIENCE: Final = 2.0
@@ -48,7 +47,7 @@ class HotKeyRoute:
             if worker.name not in heard:
                 reason = reasons.get(worker.address, "does not answer") if worker.address else "gives no address"
                 problems.append(f"Worker {worker.name} {reason}. The rows that it counts are left out.")
-        return Reply(200, as_json(hot_keys_of(step_ids(self._plan), list(heard.values()), problems)))
+        return Reply(200, as_json(hot_keys_of(self._plan, list(heard.values()), problems)))
 
     async def answer_peer(self) -> Reply:
         if not self._plan.exposes_hot_keys:

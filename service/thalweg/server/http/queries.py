@@ -22,13 +22,14 @@ from thalweg.server.http.forwarding import Forwarder
 from thalweg.server.http.reading import SLACK, StoreReader
 from thalweg.server.http.refusals import RefusalError, refusal
 from thalweg.server.http.scans import SCAN_PARAMETERS, answer_page, answer_peer
-from thalweg.server.lookups import KeyLookup, holds_windows, parse_key, parse_time
+from thalweg.server.lookups import KeyLookup, holds_windows, parse_encoded_key, parse_key, parse_time
 from thalweg.server.peers import SCAN_PATH, Reply
 from thalweg.server.status.collector import StatusCollector
 
 _MOST_AT_ONCE: Final = 400
 _SLACK_WITH_A_STANDBY: Final = 1.0
 _MAX_STALENESS: Final = "max_staleness"
+_ENCODED_KEY: Final = "encoded_key"
 
 
 class StoreQueries:
@@ -72,6 +73,11 @@ class StoreQueries:
         store, spelt, options = _split(target)
         if store not in self._plan.exposed:
             raise RefusalError(404, f"no store named {store!r:.80} is exposed. To serve a store, pass it to app.expose")
+        parse = parse_key
+        if _ENCODED_KEY in options:
+            if spelt is not None:
+                raise RefusalError(400, f"give either key or {_ENCODED_KEY}")
+            spelt, parse = options.pop(_ENCODED_KEY), parse_encoded_key
         paging = {name: options.pop(name) for name in SCAN_PARAMETERS if name in options}
         if paging and (spelt is not None or _MAX_STALENESS in options):
             raise RefusalError(
@@ -90,7 +96,7 @@ class StoreQueries:
         if spelt is None:
             return await answer_page(self._reader, self._plan, KeyLookup(store, b"", 0, start, end), paging)
         try:
-            key, stored = parse_key(key_codec(self._plan, store), spelt)
+            key, stored = parse(key_codec(self._plan, store), spelt)
         except ValueError as error:
             raise RefusalError(400, str(error)) from None
 
@@ -138,7 +144,10 @@ class StoreQueries:
             return refusal(500, f"the store could not be read: {error!s:.300}")
         age = {} if found.staleness is None else {"staleness": found.staleness}
         if found.value is None:
-            return Reply(404, as_json({"error": f"the store {lookup.store!r} holds nothing for this key", **age}))
+            words = f"the store {lookup.store!r} holds nothing for this key"
+            if isinstance(key, bytes) and isinstance(shown(key), str):
+                words += f", taken as text. Give a key that is not text in base64, as {_ENCODED_KEY}"
+            return Reply(404, as_json({"error": words, **age}))
         return Reply(200, as_json({"key": shown(key), "value": msgspec.Raw(found.value), **age}))
 
 
@@ -147,9 +156,10 @@ def _split(target: str) -> tuple[str, bytes | None, dict[str, bytes]]:
     path, _, query = target.partition("?")
     store, slash, rest = path.partition("/stores/")[2].partition("/")
     options: dict[str, bytes] = {}
+    known = ("from", "to", _MAX_STALENESS, *(() if slash else ("key", _ENCODED_KEY, *SCAN_PARAMETERS)))
     for pair in filter(None, query.split("&")):
         name, _, value = pair.partition("=")
-        if name not in ("from", "to", _MAX_STALENESS, *(() if slash else ("key", *SCAN_PARAMETERS))) or name in options:
+        if name not in known or name in options:
             raise RefusalError(400, f"the parameter {unquote(name)!r:.80} is unknown or repeated")
         options[name] = _unquoted(value.replace("+", " ") if name in ("key", "start", "end") else value)
     return unquote(store), _unquoted(rest) if slash else options.pop("key", None), options

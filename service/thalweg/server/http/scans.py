@@ -11,13 +11,13 @@ from msgspec.structs import replace
 from thalweg.operators.plan import Plan
 from thalweg.runtime.inspection.excerpts import MOST_BYTES, MOST_KEYS, Scan, key_codec
 from thalweg.runtime.inspection.pages import Readable
-from thalweg.server.display import as_json, shown
+from thalweg.server.display import as_json, in_base64, shown
 from thalweg.server.http.reading import StoreReader, packed, unpacked
 from thalweg.server.http.refusals import RefusalError
-from thalweg.server.lookups import KeyLookup, parse_key, render
+from thalweg.server.lookups import KeyLookup, from_base64, parse_key, render
 from thalweg.server.peers import Reply
 
-SCAN_PARAMETERS: Final[tuple[str, ...]] = ("start", "end", "limit", "cursor")
+SCAN_PARAMETERS: Final[tuple[str, ...]] = ("start", "encoded_start", "end", "limit", "cursor")
 
 _USUAL_LIMIT: Final = 100
 _SECONDS_TO_FILL: Final = 2.0
@@ -33,7 +33,8 @@ async def answer_page(reader: StoreReader, plan: Plan, lookup: KeyLookup, option
         for row in rows:
             # With `from` or `to`, a key none of whose windows is wanted is left out.
             if (value := render(plan, lookup, row.value)) and not (lookup.is_timed and value == b"[]"):
-                items.append({"key": shown(row.key), "value": msgspec.Raw(value)})
+                encoded = in_base64(row.encoded_key)
+                items.append({"key": shown(row.key), "value": msgspec.Raw(value), "encoded_key": encoded})
                 size += len(value)
         if resume is None or len(items) == limit or size >= MOST_BYTES or time.monotonic() > deadline:
             cursor = None if resume is None else packed((store, resume, scan.end))
@@ -55,7 +56,8 @@ def _scan_of(plan: Plan, store: str, options: Mapping[str, bytes]) -> Scan:
     limit = options.get("limit") or b"%d" % _USUAL_LIMIT
     if not (re.fullmatch(rb"\d{1,9}", limit) and 1 <= int(limit) <= MOST_KEYS):
         raise RefusalError(400, f"limit is a whole number from 1 to {MOST_KEYS}; follow the cursor for more")
-    starts, ends = [_bound(plan, store, options, "start")], [_bound(plan, store, options, "end")]
+    starts = [_bound(plan, store, options, name) for name in ("start", "encoded_start")]
+    ends = [_bound(plan, store, options, "end")]
     if cursor := options.get("cursor"):
         try:
             given_for, start, end = unpacked(cursor, tuple[str, bytes, bytes | None])
@@ -70,7 +72,9 @@ def _scan_of(plan: Plan, store: str, options: Mapping[str, bytes]) -> Scan:
 
 
 def _bound(plan: Plan, store: str, options: Mapping[str, bytes], name: str) -> bytes | None:
+    if not (spelt := options.get(name)):
+        return None
     try:
-        return parse_key(key_codec(plan, store), options[name])[1] if options.get(name) else None
+        return from_base64(spelt) if name == "encoded_start" else parse_key(key_codec(plan, store), spelt)[1]
     except ValueError as error:
         raise RefusalError(400, f"{name}: {error}") from None

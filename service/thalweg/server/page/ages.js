@@ -5,10 +5,13 @@ const OLD_AFTER = 3000;
 const isOld = (age) => age > OLD_AFTER;
 const ageTag = (age) => isOld(age) && make("span", "age", `${roughly(age)} old`);
 
-// Greys a card's figures if they are old, and gives their age beside its heading.
-function showAge(cardId, age) {
+const partialTag = (isPartial) => isPartial && make("span", "age", "only the workers that report");
+const oldestReport = (workers) => Math.max(0, ...workers.map((worker) => worker.age));
+
+// Greys a card's figures if they are old, and says beside its heading how old, and whether they leave a worker out.
+function showAge(cardId, age, isPartial = false) {
   byId(cardId).classList.toggle("old", isOld(age));
-  patch(byId(cardId).querySelector(".aged"), ageTag(age));
+  patch(byId(cardId).querySelector(".aged"), ageTag(age), partialTag(isPartial));
 }
 
 // A step's rates and share cannot be null in the status, which marks them as unknown instead.

@@ -20,11 +20,14 @@ function workerAborts({ aborts }) {
   return lines(counts, quiet(`${roughly(aborts.last_age)} ago: ${aborts.last_cause}`));
 }
 
+const workerSlots = ({ slots }) =>
+  slots.length ? `slot${slots.length > 1 ? "s" : ""}\u00a0${ranges(slots)}` : "no slot";
+
 const workersTable = new SortedTable("workers", [
   textColumn("Name", (worker) => worker.name),
   textColumn("Address", (worker) => [worker.address ?? UNKNOWN, worker.zone].filter(Boolean).join(" · ")),
   { head: "Doing", cell: workerDoing },
-  textColumn("Slots", (worker) => ranges(worker.slots) || "none"),
+  textColumn("Runs", workerSlots),
   numberColumn("Busy", (worker) => worker.busy, meter),
   numberColumn("Backpressure", (worker) => worker.backpressure, meter),
   numberColumn(
@@ -40,13 +43,14 @@ const workersTable = new SortedTable("workers", [
 ]);
 
 function slotStandbys({ standbys, standbys_missing: missing }) {
-  const described = standbys.map(({ worker, warm, lag, staleness }) =>
+  const described = standbys.map(({ worker, warm, lag, lag_known: isLagKnown, staleness }) =>
     make(
       "span",
       "",
       `${worker} `,
       warm ? pill("good", "warm") : pill("warn", "behind"),
-      quiet(` lag ${whole(lag)} · ${isKnown(staleness) ? `${duration(staleness)} stale` : "never caught up"}`),
+      quiet(` lag ${isLagKnown ? whole(lag) : "unknown"}`),
+      quiet(` · ${isKnown(staleness) ? `${duration(staleness)} stale` : "never caught up"}`),
     ),
   );
   return described.length || missing ? lines(...described, missing && pill("warn", `${missing} missing`)) : "none";
@@ -63,12 +67,25 @@ const slotsTable = new SortedTable("slots", [
   { head: "Hand-over", cell: (slot) => (slot.moving_to ? pill("warn", `to ${slot.moving_to}`) : "none") },
 ]);
 
+const LONGEST_NAME = 14;
+
+// Workers' names tend to differ at their ends. One stays whole if another would be shortened to the same.
+function shortName(name, names) {
+  const shorten = (each) => (each.length > LONGEST_NAME ? `…${each.slice(1 - LONGEST_NAME)}` : each);
+  const isClear = names.every((other) => other === name || shorten(other) !== shorten(name));
+  return isClear ? withAttributes(make("span", "unbroken", shorten(name)), { title: name }) : name;
+}
+
 const partitionsTable = new SortedTable(
   "partitions",
   [
     textColumn("Topic", (each) => each.topic),
     indexColumn("#", (each) => each.partition),
-    textColumn("Owner", (each) => each.owner),
+    textColumn(
+      "Owner",
+      (each) => each.owner,
+      (each) => (each.owner ? shortName(each.owner, each.names) : "none"),
+    ),
     numberColumn("Lag", (each) => each.lag, whole),
     textColumn(
       "Watermark",
@@ -80,11 +97,12 @@ const partitionsTable = new SortedTable(
 );
 
 // Those that hold time back come first, and then the sources with the most lag.
-function sortedPartitions({ partitions, waiting }) {
+function sortedPartitions({ partitions, waiting, workers }) {
+  const names = workers.map((worker) => worker.name);
   const nameOf = ({ topic, partition }) => `${topic} ${partition}`;
   const holders = worstWaitsFirst(waiting).flatMap((wait) => wait.held_by.map(nameOf));
   return partitions
-    .map((each) => ({ ...each, holds: holders.includes(nameOf(each)) }))
+    .map((each) => ({ ...each, names, holds: holders.includes(nameOf(each)) }))
     .sort(
       byKeys(
         (each) => (each.holds ? holders.indexOf(nameOf(each)) : holders.length),

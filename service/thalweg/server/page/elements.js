@@ -6,11 +6,15 @@ const classes = (flags) =>
     .filter((name) => flags[name])
     .join(" ");
 
+// These characters would reorder the text that follows them, so they are written out as JSON writes them.
+const spelledOut = (text) =>
+  text.replace(/[\u202a-\u202e\u2066-\u2069]/g, (control) => `\\u${control.charCodeAt(0).toString(16)}`);
+
 // A child that is null, false or empty is left out.
 function make(tag, className, ...children) {
   const element = document.createElement(tag);
   element.className = className;
-  element.append(...children.filter(Boolean));
+  for (const child of children.filter(Boolean)) element.append(typeof child === "string" ? spelledOut(child) : child);
   return element;
 }
 
@@ -38,9 +42,12 @@ function meter(share) {
 
 const LONGEST_DATUM = 1000;
 
-// A user's key or value, as it would be typed. Of a long one, only the beginning is drawn.
-function datum(value, isCut = false) {
-  const text = typeof value === "string" ? value : JSON.stringify(value);
-  const more = (isCut || text.length > LONGEST_DATUM) && quiet(" … (cut short)");
-  return make("code", "datum", text.slice(0, LONGEST_DATUM), more);
+const asText = (value) => (typeof value === "string" ? value : JSON.stringify(value));
+
+// A user's key or value. Of a long one, only the beginning is drawn.
+function datum(value, isCut = false, longest = LONGEST_DATUM) {
+  const text = asText(value);
+  const more = (isCut || text.length > longest) && quiet(" … (cut short)");
+  const drawn = text.trim() ? make("span", "", text.slice(0, longest)) : quiet(text ? JSON.stringify(text) : "(empty)");
+  return make("code", "datum", drawn, more);
 }

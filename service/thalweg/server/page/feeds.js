@@ -2,6 +2,7 @@
 
 const FEED_EVERY = 3000;
 const HOTTEST = 5;
+const LONGEST_HOT_KEY = 64;
 
 // Keeps a card up to date with a route. While that fails, the last answer stays, marked as old.
 class Feed {
@@ -67,21 +68,21 @@ function deadLetters({ topics, letters }) {
 // `names` has the name by which the rest of the page knows each step.
 function hotKeys({ seconds, steps }, names) {
   if (!steps.length) return [make("p", "quiet", "No step keeps state by key.")];
-  const columns = [
-    { head: "Key", cell: (each) => datum(each.key, each.cut) },
+  const columns = (store) => [
+    { head: "Key", cell: (each) => listedKey(store, each, LONGEST_HOT_KEY) },
     { head: "Share", cell: (each) => meter(each.share) },
     numberColumn("±", (each) => each.margin, percent),
     numberColumn("Rows a second", (each) => each.per_second, amount),
   ];
   const period = roughly(seconds * 1000);
   const hottestFirst = steps.toSorted(byKeys((step) => -(step.keys[0]?.share ?? 0)));
-  return hottestFirst.map(({ step, per_second: rate, keys }) =>
+  return hottestFirst.map(({ step, per_second: rate, keys, stores }) =>
     make(
       "div",
       "entry",
       make("p", "", make("b", "", names.get(step) ?? step), quiet(` · ${amount(rate)} rows a second over ${period}`)),
       keys.length
-        ? make("table", "", ...tableParts(columns, keys.slice(0, HOTTEST)))
+        ? make("table", "", ...tableParts(columns(stores[0]), keys.slice(0, HOTTEST)))
         : make("p", "quiet", rate ? "No key stands out." : "No rows lately."),
     ),
   );

@@ -41,9 +41,11 @@ function showFigures({ throughput: flow, latency, lag, partial, brokers_reachabl
     ? `p50 in the topic ${duration(latency.topic_wait?.p50)} · for the commit ${duration(latency.commit_wait?.p50)}`
     : "No record has been measured.";
   showFigure("latency", duration(all?.p50), `p50 · p95 ${duration(all?.p95)} · p99 ${duration(all?.p99)}`, waits);
-  showAge("latency", latency?.age);
+  showAge("latency", latency?.age, partial);
 
   const lost =
-    flow && `${whole(flow.late)} late · ${whole(flow.dropped)} dropped · ${whole(flow.dead_lettered)} dead-lettered`;
+    flow &&
+    `${whole(flow.late)} late · ${whole(flow.dropped)} dropped · ${whole(flow.dead_lettered)} dead-lettered, ` +
+      (partial ? "only in the workers that report" : "since each worker started");
   showFigure("lag", amount(lag), isReachable ? "records not yet committed" : "unknown while Kafka is away", lost);
 }

@@ -59,7 +59,7 @@ byId("login").addEventListener("submit", (event) => {
 // A link could not send the token, so the page fetches the document itself.
 byId("raw-status").addEventListener("click", () => {
   byId("raw").showModal();
-  rawStatus.show("status", "Asking…", (status) => [make("pre", "", JSON.stringify(status, null, 2))]);
+  rawStatus.show(ask("status", exactly), "Asking…", (status) => [make("pre", "", JSON.stringify(status, null, 2))]);
 });
 byId("raw-close").addEventListener("click", () => byId("raw").close());
 addEventListener("resize", showAll);

@@ -56,12 +56,10 @@ class Answer {
     this.element = element;
   }
 
-  // `render` gives the elements for the reply's JSON.
-  async show(path, whileWaiting, render) {
+  // `reply` is a promise of JSON, for which `render` gives the elements.
+  async show(reply, whileWaiting, render) {
     const turn = this.#put(true, make("p", "awaited", whileWaiting));
-    const shown = await ask(path, exactly)
-      .then(render)
-      .catch((error) => [make("p", "refused", error.message)]);
+    const shown = await reply.then(render).catch((error) => [make("p", "refused", error.message)]);
     if (turn === this.#asked) this.#put(false, ...shown);
   }
 

@@ -50,14 +50,15 @@ function showLosses({ losses, losses_known: areKnown, partial }) {
 function showSteps(status) {
   const { steps, latency, waiting, deliveries, workers, partial } = status;
   stepsTable.show(steps.toSorted(byKeys(highestFirst((step) => step.share))));
-  // Rates are always current. Shares and times are as old as the last record.
+  // Rates are always current. Shares and times are as old as the last record, or as a silent worker's last word.
+  const age = Math.max(latency?.age ?? 0, oldestReport(workers));
   for (const card of [byId("costs"), byId("topology")]) {
-    const tag = isOld(latency?.age) && make("span", "age", `times and shares are ${roughly(latency.age)} old`);
-    patch(card.querySelector(".aged"), tag, partial && make("span", "age", "only the workers that report"));
+    const tag = isOld(age) && make("span", "age", `times and shares are ${roughly(age)} old`);
+    patch(card.querySelector(".aged"), tag, partialTag(partial));
   }
   showWaiting(waiting);
   showLosses(status);
   byId("destinations").hidden = !deliveries.length;
-  showAge("destinations", Math.max(...workers.map((worker) => worker.age)));
+  showAge("destinations", oldestReport(workers), partial);
   deliveriesTable.show(deliveries.toSorted(byKeys(highestFirst((each) => each.lag))));
 }

@@ -20,11 +20,15 @@ const worstWaitsFirst = (waiting) =>
     ),
   );
 
-function showSlowest({ steps, slowest_step: id, latency }) {
+function showSlowest({ steps, slowest_step: id, latency, workers, partial }) {
   const step = steps.find((each) => each.id === id);
-  const note = step && `${percent(step.share)} of the work · p99 ${duration(step.latency?.p99)} a row`;
-  showTile("slowest", step ? revealButton(step) : UNKNOWN, note ?? "no work yet");
-  showAge("slowest", step && latency?.age);
+  const stuck = highest(workers, (worker) => (id && worker.stuck?.step === id ? worker.stuck.duration : null));
+  const note = stuck
+    ? `stuck for ${roughly(stuck.stuck.duration)} in ${stuck.name}`
+    : step && `${percent(step.share)} of the work · p99 ${duration(step.latency?.p99)} a row`;
+  const otherwise = partial ? "unknown" : "no work yet";
+  showTile("slowest", step ? revealButton(step) : UNKNOWN, note ?? otherwise, Boolean(stuck));
+  showAge("slowest", step && !stuck && Math.max(latency?.age ?? 0, oldestReport(workers)), partial);
 }
 
 function showHolder({ waiting, brokers_reachable: isReachable }) {
@@ -41,13 +45,19 @@ function showHolder({ waiting, brokers_reachable: isReachable }) {
   );
 }
 
+// Says so if a tile's figure leaves a worker out.
+const unknownIn = (workers, field) => {
+  const count = workers.filter((worker) => !isKnown(worker[field])).length;
+  return count ? ` · unknown in ${plural(count, "worker")}` : "";
+};
+
 function showLoad(workers) {
   for (const [field, warnAt] of [
     ["busy", 0.9],
     ["backpressure", 0.5],
   ]) {
     const worker = highest(workers, (each) => each[field]);
-    const where = worker && `${workers.length > 1 ? "highest, " : ""}in ${worker.name}`;
+    const where = worker && `${workers.length > 1 ? "highest, " : ""}in ${worker.name}${unknownIn(workers, field)}`;
     showTile(field, percent(worker?.[field]), where ?? "no worker reports it", worker?.[field] >= warnAt);
   }
 }
@@ -59,7 +69,7 @@ function showAborts(workers) {
   showTile(
     "aborts",
     whole(recent),
-    `in 3 min · ${whole(total(reported.map((aborts) => aborts.total)))} in all`,
+    `in 3 min · ${whole(total(reported.map((aborts) => aborts.total)))} in all${unknownIn(workers, "aborts")}`,
     recent > 0,
   );
 }

@@ -15,6 +15,8 @@ class StandbyStatus(Struct):
     staleness: int | None
     """The milliseconds since it held all that was committed, or `None` if it never has."""
     warm: bool
+    lag_known: bool = True
+    """If not, `lag` is only what the standby last saw."""
 
 
 class SlotStatus(Struct):
@@ -38,14 +40,14 @@ def slot_statuses(roster: Roster, roster_age: float, reports: Sequence[Report]) 
 
     def status(number: int, slot: SlotInfo) -> SlotStatus:
         copies = {
-            names[each.worker]: StandbyReport.of(each.lag, each.staleness, each.warm)
+            names[each.worker]: StandbyReport.of(each.lag, each.staleness, each.warm, each.told_ago)
             for each in (told.aged(roster_age) for told in slot.standbys)
             if names[each.worker] not in reporting
         }
         copies |= {name: report.standbys[number] for name, report in reporting.items() if number in report.standbys}
         owner = names.get(slot.owner or "")
         standbys = [
-            StandbyStatus(name, copy.lag, copy.staleness, copy.warm)
+            StandbyStatus(name, copy.lag, copy.staleness, copy.warm, copy.is_lag_known)
             for name, copy in sorted(copies.items())
             if name != owner
         ]

@@ -1,6 +1,6 @@
 """The status of a whole app, as `/status` gives it. Times are epoch milliseconds. Nothing here does I/O."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -10,12 +10,13 @@ from msgspec import Struct
 from thalweg.broker.errors import UnavailableError
 from thalweg.broker.interface import Partition
 from thalweg.core.errors import ThalwegError
+from thalweg.core.policies import DeadLetter
 from thalweg.operators.operator import MAIN
 from thalweg.operators.plan import Plan, Step
 from thalweg.runtime.deployment.sizing import keyed_steps
-from thalweg.runtime.deployment.topics import Layout, TopicNames
+from thalweg.runtime.deployment.topics import Layout, TopicNames, dead_letter_topics
 from thalweg.runtime.formats.progress import Progress, undelivered
-from thalweg.runtime.losses import losses_among
+from thalweg.runtime.losses import Loss, losses_among
 from thalweg.runtime.metrics import Histogram
 from thalweg.runtime.ownership.roster import Roster, WorkerInfo
 from thalweg.server.lookups import holds_windows
@@ -29,7 +30,14 @@ from thalweg.server.status.waiting import (
     step_watermark,
     waiting_steps,
 )
-from thalweg.server.status.workers import WorkerStatus, age_of, halted_workers, milliseconds, worker_statuses
+from thalweg.server.status.workers import (
+    NOTABLE_SILENCE,
+    WorkerStatus,
+    age_of,
+    halted_workers,
+    milliseconds,
+    worker_statuses,
+)
 from thalweg.server.telemetry.histograms import Summary, merged, summary
 from thalweg.server.telemetry.report import Report, counted_ids, step_ids
 
@@ -190,7 +198,6 @@ def status_of(plan: Plan, facts: Facts, now: int) -> Status:
     lags = [each.lag for each in partitions if each.role == "source" and each.lag is not None]
     lag = sum(lags) if lags else None
     kafka_age = None if facts.kafka_age is None else milliseconds(facts.kafka_age)
-    slowest = max(steps, key=lambda step: step.share)
     return Status(
         app=plan.app,
         time=now,
@@ -203,7 +210,7 @@ def status_of(plan: Plan, facts: Facts, now: int) -> Status:
         lag=lag,
         throughput=_throughput(plan, steps, reports) if reports else None,
         latency=_latency(reports, now) if reports else None,
-        slowest_step=slowest.id if slowest.share else None,
+        slowest_step=_slowest(steps, workers),
         steps=steps,
         waiting=waiting,
         partitions=partitions,
@@ -216,6 +223,13 @@ def status_of(plan: Plan, facts: Facts, now: int) -> Status:
         standbys_wanted=standbys_wanted(reports),
         losses_known=bool(reports),
     )
+
+
+def _slowest(steps: Sequence[StepStatus], workers: Sequence[WorkerStatus]) -> str | None:
+    if stuck := [(each.stuck.duration, each.stuck.step) for each in workers if each.stuck and each.stuck.step]:
+        return max(stuck)[1]
+    slowest = max(steps, key=lambda step: step.share)
+    return slowest.id if slowest.share else None
 
 
 def _state(facts: Facts, problems: Sequence[str]) -> Literal["running", "restoring", "troubled", "stopped"]:
@@ -261,8 +275,22 @@ def _losses(plan: Plan, reports: Sequence[Report]) -> list[LossStatus]:
                 counts[step].update(report.counts[word].left_out())
     losses = losses_among(plan, ((step, *each) for step in ids for each in counts[step].items()))
     return [
-        LossStatus(ids[loss.step], loss.reason, loss.rows, f"{loss.what}.", f"{loss.cause.remedy}.") for loss in losses
+        LossStatus(ids[loss.step], loss.reason, loss.rows, f"{loss.what}.", f"{_remedy(plan, loss)}.")
+        for loss in losses
     ]
+
+
+def _remedy(plan: Plan, loss: Loss) -> str:
+    if loss.reason != "dead-lettered":
+        return loss.cause.remedy
+    upstream = {loss.step}
+    for step in reversed(plan.steps):
+        if step in upstream:
+            upstream.update(edge.step for edge in step.inputs)
+    policies = (source.on_error for step, source in plan.sources.items() if step in upstream)
+    topics = {each.topic for each in policies if isinstance(each, DeadLetter)} or dead_letter_topics(plan)
+    commands = " and ".join(f"`thalweg tail APP {topic} --details`" for topic in sorted(topics))
+    return f"Read the dead letters with {commands}" if topics else loss.cause.remedy
 
 
 def _delivery(step: Step, layout: Layout, facts: Facts) -> DeliveryStatus:
@@ -279,12 +307,18 @@ def _delivery(step: Step, layout: Layout, facts: Facts) -> DeliveryStatus:
 def _steps(plan: Plan, facts: Facts) -> list[StepStatus]:
     ids, reports = step_ids(plan), facts.reports
     names = facts.layout.names if facts.layout else TopicNames(plan.app)
-    all_seconds = sum(sum(report.recent.step_seconds.values()) for report in reports)
+    spent = defaultdict[str, float](float)
+    for report in reports:
+        for word, seconds in report.recent.step_seconds.items():
+            spent[word] += seconds
+        # A step's time is measured only once it returns.
+        if report.stuck_step and report.silent_for > NOTABLE_SILENCE:
+            spent[report.stuck_step] += report.silent_for
+    all_seconds = sum(spent.values())
 
     def status(step: Step, word: str) -> StepStatus:
         counts = [report.counts[word] for report in reports if word in report.counts]
         rates = [report.rates[word] for report in reports if word in report.rates]
-        seconds = sum(report.recent.step_seconds.get(word, 0.0) for report in reports)
         reads = names.read_by(step) if step in plan.sources or step in plan.shuffles else None
         return StepStatus(
             id=word,
@@ -301,7 +335,7 @@ def _steps(plan: Plan, facts: Facts) -> list[StepStatus]:
             late=sum(each.late for each in counts),
             dropped=sum(sum(each.dropped.values()) for each in counts),
             dead_lettered=sum(each.dead_lettered for each in counts),
-            share=round(seconds / all_seconds, 4) if all_seconds else 0.0,
+            share=round(spent[word] / all_seconds, 4) if all_seconds else 0.0,
             latency=summary(merged(report.recent.steps.get(word, Histogram()) for report in reports)),
             figures_known=bool(reports),
         )

@@ -221,8 +221,22 @@ class _Diagnosis:
         if len(self._inputs) < len(self._all):
             remedy = f"{self._record_needed(source, 'in that partition')}. {otherwise}"
             return self._held(self._inputs, "is idle, and no other partition brings time to its slot", remedy)
-        remedy = f"{self._record_needed(source, 'in any partition')}. {otherwise}."
+        remedy = f"{self._records_that_count(source)}. {otherwise}."
         return Waiting(name, self._watermark, [], f"{why}, so time stands still.", remedy)
+
+    def _records_that_count(self, first: Source) -> str:
+        """Names the topics whose records bring the step its time, in a sentence for each lead that they need."""
+        by_lead: dict[int, list[Source]] = {}
+        for _, source in sorted(self._sources.items()):
+            if source is first or not (source.follow or source.processing_time):
+                by_lead.setdefault(self._lead(source), []).append(source)
+        return ". ".join(
+            self._record_needed(alike[0], "in any partition of " + " or ".join(repr(each.topic) for each in alike))
+            for alike in by_lead.values()
+        )
+
+    def _lead(self, source: Source) -> int:
+        return source.out_of_order + self._hold_back[source.topic]
 
     def _held(self, lowest: list[PartitionStatus], why: str, remedy: str, *, stuck: bool = False) -> Waiting:
         first, others = lowest[0], len(lowest) - 1
@@ -233,7 +247,7 @@ class _Diagnosis:
 
     def _record_needed(self, source: Source, where: str) -> str:
         spec, watermark = self._step.spec, self._watermark
-        lead = source.out_of_order + self._hold_back[source.topic]
+        lead = self._lead(source)
         if spec is None or watermark is None or (end := spec.next_window_end(watermark)) is None:
             behind = f"{lead / 1000:g} s before " if lead else ""
             return f"The next record {where} will move the watermark to {behind}that record's time"

@@ -17,6 +17,8 @@ class StuckStatus(Struct):
     duration: int
     where: str
     """Empty if it cannot say, as when its whole process is frozen."""
+    step: str | None = None
+    """The id of the step that it is in, if any."""
 
 
 class AbortStatus(Struct):
@@ -91,7 +93,7 @@ def _add_figures(worker: WorkerStatus, report: Report, now: int) -> None:
     if report.is_timed:
         worker.busy, worker.backpressure = round(report.busy, 3), round(report.backpressure, 3)
     if report.silent_for > NOTABLE_SILENCE:
-        worker.stuck = StuckStatus(milliseconds(report.silent_for), report.stuck_in)
+        worker.stuck = StuckStatus(milliseconds(report.silent_for), report.stuck_in, report.stuck_step or None)
     worker.state_bytes, worker.restores = report.state_bytes, report.restores
     worker.age, worker.last_commit_age = milliseconds(report.age), age_of(report.last_commit, now)
     last_age, cause = age_of(report.last_abort, now), report.abort_cause or None

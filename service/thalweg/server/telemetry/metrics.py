@@ -163,7 +163,7 @@ class PrometheusMetrics(Collector):
             return (([str(slot)], 1) for slot in report.owned)
 
         def lags(report: Report) -> Iterator[tuple[list[str], int]]:
-            return (([str(slot)], copy.lag) for slot, copy in report.standbys.items())
+            return (([str(slot)], copy.lag) for slot, copy in report.standbys.items() if copy.is_lag_known)
 
         def ages(report: Report) -> Iterator[tuple[list[str], float]]:
             copies = report.standbys.items()

@@ -85,16 +85,22 @@ class StandbyReport(Struct, frozen=True):
     staleness: int | None = None
     """In milliseconds."""
     warm: bool = False
+    age: float = 0.0
+    """Seconds since its worker said so."""
+
+    @property
+    def is_lag_known(self) -> bool:
+        """A standby that hangs, or that cannot reach Kafka, does not see what its slot has committed since."""
+        return self.age < _WARM_FOR and (self.lag > 0 or (self.staleness or 0) < 1000 * _WARM_FOR)
 
     @classmethod
-    def of(cls, lag: int, stale_seconds: float | None, warm: bool) -> "StandbyReport":
+    def of(cls, lag: int, stale_seconds: float | None, warm: bool, age: float = 0.0) -> "StandbyReport":
         staleness = None if stale_seconds is None else math.ceil(1000 * stale_seconds)
-        return cls(lag, staleness, warm and (staleness or 0) < 1000 * _WARM_FOR)
+        return cls(lag, staleness, warm and (staleness or 0) < 1000 * _WARM_FOR, age)
 
     def aged(self, seconds: float) -> "StandbyReport":
-        if self.staleness is None:
-            return self
-        return self.of(self.lag, self.staleness / 1000 + seconds, self.warm)
+        stale_seconds = None if self.staleness is None else self.staleness / 1000 + seconds
+        return self.of(self.lag, stale_seconds, self.warm, self.age + seconds)
 
 
 class Point(Struct, frozen=True):
@@ -132,6 +138,8 @@ class Report(Struct, frozen=True):
     """Seconds since its loop last ran, not counting an outage."""
     stuck_in: str = ""
     """Where it is, once it has been silent for long."""
+    stuck_step: str = ""
+    """The id of that step, if it is in one."""
     unreachable_for: float = 0.0
     troubles: list[str] = []
     restarts: int = 0

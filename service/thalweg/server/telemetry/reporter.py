@@ -79,11 +79,14 @@ class Reporter:
         disks = [slot.stores for slot in worker.slots.running.values()] + [copy.stores for _, copy in copies]
         self._count_lookups(stores)
         restoring = SlotState.RESTORING in worker.slots.states.values()
+        # A slot that is going back to its last commit will need its destinations again.
+        is_resuming = len(worker.slots.running) < len(worker.slots.states)
+        outages = {each: each.outage for each in worker.deliveries if is_resuming or not each.outage.is_set_aside}
         return Report(
             name=worker.name,
             zone=self._zone,
             leaving=worker.leaving,
-            troubles=worker.deliveries.problems,
+            troubles=[outage.problem for outage in outages.values() if outage.problem],
             memory_budget=worker.settings.memory,
             slot_count=worker.layout.slots,
             owned=sorted(worker.slots.states),
@@ -97,7 +100,9 @@ class Reporter:
             standbys_wanted=worker.ownership.standbys_wanted,
             standbys_missing=self._missing_standbys(),
             deliveries={
-                self._ids[each.step]: DeliveryReport(each.delivered, each.waiting, each.outage.seconds)
+                self._ids[each.step]: DeliveryReport(
+                    each.delivered, each.waiting, each.outage.seconds if each in outages else 0.0
+                )
                 for each in worker.deliveries
             },
             state_bytes=sum(map(_disk_bytes, disks)),
