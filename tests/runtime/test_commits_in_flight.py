@@ -145,7 +145,7 @@ def test_the_changes_in_flight_count_against_the_cache():
     rig = Flying(summing())
     rig.handle("k" * 8000, 1)
     cache = rig.worker.cache
-    object.__setattr__(cache, "limit", cache._clean_bytes() + 5000)
+    object.__setattr__(cache, "limit", cache._sizes().cached + 5000)
     assert rig.written() == []
     rig.handle("k", 1)
     assert len(rig.written()) == 1
