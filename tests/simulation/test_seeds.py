@@ -58,6 +58,7 @@ def test_rows_are_combined(seed, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(900)  # It takes over a minute of CPU, and shares the cores.
 def test_exactly_once_loses_and_repeats_nothing_with_a_crash_at_every_step_of_a_commit():
     lost, repeated, faults = run(range(300), "exactly-once")
     assert (lost, repeated) == (0, 0)
