@@ -130,14 +130,15 @@ def test_the_users_functions_run_only_once_for_a_batch_whose_keys_rarely_repeat(
         assert (rows_sent(driver._broker), seen) == ((40, 0), list(range(40)))
 
 
-def test_it_rests_while_keys_rarely_repeat_and_then_tries_again(monkeypatch):
+def test_it_rests_ever_longer_while_keys_rarely_repeat_and_then_tries_again(monkeypatch):
     monkeypatch.setattr(combiner, "_TRIAL", 50)
     with Choosing(regrouped(count_windows, key=str), None, partitions=1, now=START) as driver:
-        for _ in range(33):
+        rests = [1, 2, 4, 8, 16, 32, 32]
+        for _ in range(len(rests) + sum(rests)):
             send(driver, range(50))
-        assert rows_sent(driver._broker) == (32 * 50, 50)
+        assert rows_sent(driver._broker) == (sum(rests) * 50, len(rests) * 50)
         send(driver, [1] * 50)
-        assert rows_sent(driver._broker) == (32 * 50, 51)
+        assert rows_sent(driver._broker) == (sum(rests) * 50, len(rests) * 50 + 1)
 
 
 def test_the_sender_folds_what_the_step_would_have_decoded():

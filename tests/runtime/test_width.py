@@ -325,3 +325,14 @@ def test_no_watermark_sticks_however_partitions_idle_and_workers_fail(seed):
     slots = [slot for worker in rig.workers for slot in worker.slots.running.values()]
     saved = [slot.committed.progress.steps for slot in slots]
     assert [(each["first"].watermark, each["second"].status.name) for each in saved] == [(latest, "IDLE")] * partitions
+
+
+def test_the_slots_of_a_worker_that_runs_none_yet_start_together():
+    rig = Rig(summing(), 40)
+    worker = rig.start()
+    step = worker.slots.restorer._step
+    worker.slots.restorer._step = lambda restore: rig.clock.advance(10) or step(restore)
+    while not worker.slots.running:
+        rig.clock.advance(100)
+        worker.poll(may_wait=False)
+    assert len(worker.slots.running) == 40

@@ -17,6 +17,8 @@ from thalweg.runtime.slot.slot import Restored
 log = logging.getLogger("thalweg")
 
 _TIME_SLICE: Final = 0.1
+_TIME_SLICE_ALONE: Final = 1.0
+"""While no slot runs, none is kept waiting, and slots that start together share their first commit."""
 _SHORTEST_TIMEOUT: Final = 0.5
 _LONGEST_TIMEOUT: Final = 2.0
 _STALLED_AFTER: Final = 180.0
@@ -50,7 +52,7 @@ class Restorer:
         )
         self.restores.pop(number, None)
 
-    def advance(self, wait: float) -> tuple[list[tuple[SlotRestore, Restored]], bool]:
+    def advance(self, wait: float, *, alone: bool = False) -> tuple[list[tuple[SlotRestore, Restored]], bool]:
         """Returns the restores that have now ended, each with its result, and whether any got further."""
         ended, moves, applied = [], self._logs.moves, self._services.metrics.restored_records
         begun, began = self._fetch_bounds(), self._clock.elapsed()
@@ -60,7 +62,7 @@ class Restorer:
             self._restart(self._services.layout.slot_reading(Partition(error.topic, error.partition)))
         audited = False
         for restore in list(self.restores.values()):
-            if self._clock.elapsed() - began > _TIME_SLICE:
+            if self._clock.elapsed() - began > (_TIME_SLICE_ALONE if alone else _TIME_SLICE):
                 break
             # To the back of the queue, so that the next call begins with those that this one did not reach.
             self.restores[restore.number] = self.restores.pop(restore.number)

@@ -32,7 +32,8 @@ _ROW_OVERHEAD: Final = 100
 _SAFELY_AHEAD: Final = HOUR - 60_000
 _SEND_AT_BYTES: Final = 2**20
 _RESULTS_WORTH_SENDING: Final = 500
-_BYTES_A_PARTITION: Final = 16 * 1024
+_BYTES_A_PARTITION: Final = 128 * 1024
+_MOST_HELD: Final = 4 * 2**20
 
 
 class Outgoing(NamedTuple):
@@ -66,8 +67,9 @@ class Outbox:
         self._clock = clock
         self._limits = limits
         self._send = send
-        # Frames for many partitions take longer to fill.
-        self._send_at = max(_SEND_AT_BYTES, layout.slots * _BYTES_A_PARTITION)
+        # Frames for many partitions take longer to fill, and their rows span more time, so fewer of them combine.
+        wanted = layout.slots * _BYTES_A_PARTITION if layout.plan.shuffles else 0
+        self._send_at = max(_SEND_AT_BYTES, min(wanted, _MOST_HELD), wanted // 8)
         self._shuffles = {
             step: ShuffleBuffer(step, layout, registry, clock, combiner_for(layout.plan, step, eager=combines_eagerly))
             for step in layout.plan.shuffles

@@ -60,7 +60,7 @@ class SlotManager:
 
     def restore(self, wait: float) -> tuple[bool, bool]:
         """Advances the restores. Returns whether any got further, and whether any slot has begun to run."""
-        ended, moved = self.restorer.advance(wait)
+        ended, moved = self.restorer.advance(wait, alone=not self.running)
         for restore, restored in ended:
             number, seconds = restore.number, self._services.clock.elapsed() - restore.began
             level = logging.INFO if self.states[number] is SlotState.RESTORING else logging.DEBUG

@@ -20,8 +20,11 @@ _ROWS_A_KEY: Final = 3
 """Partial results are made a batch at a time, so for those the keys must also repeat this often in each batch."""
 _TRIAL: Final = 8000
 """Whether it pays is judged over this many combined rows, since a commit may come just after any one batch."""
-_REST: Final = 32
-"""After a trial that did not pay, this many times as many rows go whole."""
+_LONGEST_REST: Final = 32
+"""After a trial that did not pay, as many rows go whole, and after each further one twice as many, up to this multiple.
+
+One trial alone says little: a wide app's first commits are small, and have few rows of each key and pane.
+"""
 
 
 class Split(NamedTuple):
@@ -51,6 +54,7 @@ class Combiner:
         self._decode = decode
         self._eager = eager
         self._rows_to_rest = self._trial_in = self._trial_out = 0
+        self._rest = 1
 
     def split(self, batch: Batch) -> Split:
         """Folds what it can of some encoded rows. It may run the user's code, and holds nothing until `add`."""
@@ -83,7 +87,9 @@ class Combiner:
         self.rows_held = 0
         if self._trial_out >= _TRIAL:
             if self._trial_in < _ROWS_THAT_PAY * self._trial_out:
-                self._rows_to_rest = _REST * self._trial_in
+                self._rows_to_rest, self._rest = self._rest * self._trial_in, min(2 * self._rest, _LONGEST_REST)
+            else:
+                self._rest = 1
             self._trial_in = self._trial_out = 0
         return combined
 
