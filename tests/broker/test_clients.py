@@ -1,13 +1,16 @@
 """Opening and closing the clients of a real cluster."""
 
 import gc
+import sys
 import weakref
 from contextlib import closing
+from itertools import pairwise
 
 import pytest
 
 from tests.support.broker_world import World
 from thalweg.broker.errors import FencedError
+from thalweg.broker.interface import Partition
 from thalweg.broker.kafka import KafkaBroker
 from thalweg.core.clock import SystemClock
 from thalweg.runtime.settings import Settings
@@ -62,3 +65,24 @@ def test_an_abort_frees_the_work_that_was_in_hand(world):
         Health(world.clock, Settings()).note_failure(error)
     gc.collect()
     assert len(in_hand) == 0
+
+
+@pytest.mark.parametrize("world", ["real"], indirect=True)
+def test_what_a_worker_asks_over_and_over_leaves_nothing_behind(world):
+    broker, topics = world.broker, [world.topic() for _ in range(10)]
+    partitions = [Partition(topic, 0) for topic in topics]
+    ids = {name: topic.id for name, topic in broker.topics(topics).items()}
+
+    def blocks_after(rounds):
+        for _ in range(rounds):
+            assert {name: topic.id for name, topic in broker.topics(topics).items()} == ids
+            broker.end_offsets(partitions)
+            broker.committed(world.name, partitions, 30)
+            broker.stable_members(world.name, 30)
+        gc.collect()
+        return sys.getallocatedblocks()
+
+    assert len(set(ids.values())) == len(topics)
+    # Caches fill at first, and other threads allocate too, but a leak shows in every stretch.
+    counts = [blocks_after(100) for _ in range(4)]
+    assert min(after - before for before, after in pairwise(counts)) < 100

@@ -19,6 +19,7 @@ from thalweg.broker.kafka.deadline import CLOSE_SECONDS, returns_within
 from thalweg.broker.kafka.reconcile import reconciled
 from thalweg.broker.kafka.throttling import ThrottleLog
 from thalweg.broker.kafka.tokens import TokenHook
+from thalweg.broker.kafka.topic_ids import share_topic_ids
 
 log = logging.getLogger("thalweg.kafka")
 
@@ -84,6 +85,7 @@ class ClientContext:
 
     def __init__(self, address: str, overrides: Mapping[str, str]) -> None:
         _check_address(address)
+        share_topic_ids()
         self.address = address
         self.overrides = config.checked(overrides)
         self.health = ClusterHealth(self.overrides)
