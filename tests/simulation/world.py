@@ -3,6 +3,7 @@
 import random
 from collections import Counter
 from contextlib import suppress
+from contextvars import Context
 from dataclasses import replace
 from itertools import pairwise
 
@@ -360,8 +361,6 @@ class World:
         kind = rng.choice(["crash", "zombie", "zombie", "no reply", "late reply"])
         if kind == "no reply" and call not in HAS_A_REPLY:
             return
-        if kind in ("zombie", "late reply") and getcurrent().parent is not None:
-            return  # The other workers would run inside one of this worker's fibers, and could suspend it.
         self.faults[kind, call, moment] += 1
         self.struck[kind, phase, call, moment] += 1
         self.struck_in_flight[kind, call, moment] += is_ahead
@@ -374,7 +373,8 @@ class World:
                 host.connection.freeze()
             self.clock.advance(rng.choice([100, 3100, 3100, 3100, 10_100]))
             for _ in range(rng.randint(2, 16)):
-                self._step()
+                # This may be inside one of the host's fibers, which the other workers must not take for their own.
+                Context().run(self._step)
             host.connection.thaw()
 
     def _count(self, kind, action):
