@@ -2,11 +2,14 @@
 
 import random
 from dataclasses import replace
+from itertools import product
 
 import pytest
 
 from thalweg.broker.limits import record_size, rows_over
 from thalweg.core.batch import Batch
+from thalweg.operators.nulls import apply_present
+from thalweg.operators.storage.portions import rows_that_fit
 
 
 def numbered(count):
@@ -37,3 +40,23 @@ def test_a_lone_row_is_over_a_limit_by_a_single_byte(headers):
     batch = replace(Batch.released([b"key"], [b"v" * 300], [1]), headers=headers and [headers])
     size = record_size(b"key", b"v" * 300, headers)
     assert (rows_over(size, batch), rows_over(size - 1, batch)) == ({}, {0: size})
+
+
+COLUMNS = [list(column) for column in product([None, b"", b"ab"], repeat=3)]
+
+
+def test_a_portion_ends_with_the_row_that_fills_it():
+    for keys, values, headers in product(COLUMNS, COLUMNS, [None, [None] * 3, [None, {"a": b"x", "b": None}, {}]]):
+        rows = zip(keys, values, headers or [None] * 3, strict=True)
+        sizes = [sum(len(part or b"") for part in (key, value, *(own or {}).values())) for key, value, own in rows]
+        for room in range(1, sum(sizes) + 2):
+            filled = (count for count in (1, 2, 3) if sum(sizes[:count]) >= room)
+            expected = 3 if sum(sizes) <= room else next(filled)
+            assert rows_that_fit(keys, values, headers, room) == expected, (keys, values, headers, room)
+
+
+def test_only_nulls_are_kept_from_a_function():
+    for column in [[], *COLUMNS]:
+        batch = Batch.released(column, column, [0] * len(column))
+        expected = [None if item is None else len(item) for item in column]
+        assert apply_present(None, len, batch, column) == (batch, expected)

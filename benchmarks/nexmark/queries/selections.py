@@ -1,6 +1,5 @@
 """The queries that take each bid by itself."""
 
-import re
 from typing import Final
 
 from msgspec import field
@@ -11,7 +10,6 @@ from benchmarks.nexmark.queries.site import BareBid, BriefBid, Row, Site
 from thalweg.dsl import Topic
 
 _CHANNEL_IDS: Final = {"apple": "0", "google": "1", "facebook": "2", "baidu": "3"}
-_CHANNEL_ID: Final = re.compile("(?:&|^)channel_id=([^&]*)")
 
 
 class InEuros(Row, frozen=True):
@@ -113,11 +111,12 @@ def q21(site: Site) -> None:
 
     def identify(bid: LinkedBid) -> WithChannelId | None:
         channel_id = _CHANNEL_IDS.get(bid.channel.lower())
-        if channel_id is None and (found := _CHANNEL_ID.search(bid.url)):
-            channel_id = found[1]
-        return (
-            None if channel_id is None else WithChannelId(bid.auction, bid.bidder, bid.price, bid.channel, channel_id)
-        )
+        if channel_id is None:
+            _, found, rest = bid.url.partition("&channel_id=")
+            if not found:
+                return None
+            channel_id = rest.partition("&")[0]
+        return WithChannelId(bid.auction, bid.bidder, bid.price, bid.channel, channel_id)
 
     site.bids(LinkedBid).map(identify).of_type(WithChannelId).to(site.results(bytes, WithChannelId))
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
+from operator import countOf
 from types import NoneType
 from typing import Any
 
@@ -40,9 +41,11 @@ def drop_nulls(ctx: StepContext, batch: Batch, *, keys: bool = True, values: boo
 
 def apply_present(ctx: Rejecting, fn: Callable[[Any], Any], batch: Batch, column: list[Any]) -> tuple[Batch, list[Any]]:
     """Does what `apply` does, except that a null stays null and never reaches `fn`."""
-    if has_null(column):
-        return apply(ctx, lambda item: None if item is None else fn(item), batch, column)
-    return apply(ctx, fn, batch, column)
+    if not has_null(column):
+        return apply(ctx, fn, batch, column)
+    if column[0] is None and countOf(map(type, column), NoneType) == len(column):  # As the keys of many topics are.
+        return batch, column.copy()
+    return apply(ctx, lambda item: None if item is None else fn(item), batch, column)
 
 
 def encode_present(ctx: Rejecting, codec: Codec[Any], batch: Batch, column: list[Any]) -> tuple[Batch, list[Any]]:

@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
-from operator import length_hint
+from operator import add, length_hint
 from typing import Any
 
 from thalweg.core.sizes import size_of
@@ -23,6 +23,9 @@ def rows_that_fit(keys: _Column, values: _Column, headers: _Headers, room: int =
     """Returns how many encoded rows there are up to and including the one that fills `room`."""
     if size_of(keys, values, headers) <= room:
         return len(keys)
-    sizes = [map(length_hint, keys), map(length_hint, values)]  # That of `None` is 0.
-    in_headers = [size_of((), (), [row]) for row in headers] if headers and any(headers) else [0] * len(keys)
-    return bisect_left(list(accumulate(map(sum, zip(*sizes, in_headers, strict=True)))), room) + 1
+    sizes = map(length_hint, values)  # That of `None` is 0.
+    if any(keys):
+        sizes = map(add, sizes, map(length_hint, keys))
+    if headers and any(headers):
+        sizes = map(add, sizes, [size_of((), (), [row]) for row in headers])
+    return bisect_left(list(accumulate(sizes)), room) + 1
