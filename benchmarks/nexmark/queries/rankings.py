@@ -12,6 +12,18 @@ from benchmarks.nexmark.events import Bid
 from benchmarks.nexmark.queries.site import BriefBid, Site
 
 
+class LastBid(Bid, frozen=True):
+    """With its defaults, it is earlier than any bid."""
+
+    auction: int = 0
+    bidder: int = 0
+    price: int = 0
+    channel: str = ""
+    url: str = ""
+    date_time: int = -1
+    extra: str = ""
+
+
 class RankedBid(Bid, frozen=True):
     rank_number: int = field(name="rank_number")  # not in camel case, as the fields of a bid are
 
@@ -23,15 +35,12 @@ def best_first(bid: Bid | BriefBid) -> tuple[int, int, str]:
 def q18(site: Site) -> None:
     """Each bidder's last bid for each auction."""
 
-    def keep_last(last: list[Bid], bid: Bid) -> list[Bid]:
-        for held in last:
-            if (held.date_time, held.price, held.extra) > (bid.date_time, bid.price, bid.extra):
-                return last
-        return [bid]
+    def later(held: LastBid, bid: LastBid) -> LastBid:
+        return held if (held.date_time, held.price, held.extra) > (bid.date_time, bid.price, bid.extra) else bid
 
-    by_pair = site.bids(Bid).group_by(lambda bid: (bid.bidder, bid.auction), key=tuple[int, int], name="by-pair")
-    last = by_pair.aggregate(list[Bid], keep_last, name="last")
-    last.to_stream().flat_map(lambda bids: bids or ()).to(site.results(tuple[int, int], Bid))
+    by_pair = site.bids(LastBid).group_by(lambda bid: (bid.bidder, bid.auction), key=tuple[int, int], name="by-pair")
+    last = by_pair.aggregate(LastBid, later, name="last")
+    last.to_stream().to(site.results(tuple[int, int], LastBid).with_tombstones())
 
 
 def q19(site: Site) -> None:

@@ -40,8 +40,7 @@ class DayReport(Bidding, frozen=True):
     day: str
 
 
-class LatestBidding(Row, frozen=True):
-    bidding: Bidding
+class LatestBidding(Bidding, frozen=True):
     latest: int
 
 
@@ -65,7 +64,7 @@ class AuctionReport(Prices, frozen=True):
 def q15(site: Site) -> None:
     """The numbers of bids, bidders and auctions."""
     by_day = site.bids(BareBid).group_by(lambda bid: bid.date_time // DAY, key=int, name="by-day")
-    days = by_day.compute(_bidding(), name="days")
+    days = by_day.compute(agg.fields(Bidding, **_bidding()), name="days")
     site.publish(days, lambda day, bidding: DayReport(day=day_text(day), **asdict(bidding)), int, DayReport)
 
 
@@ -74,13 +73,13 @@ def q16(site: Site) -> None:
 
     def report(key: tuple[str, int], so_far: LatestBidding) -> ChannelReport:
         day, minute = day_and_minute(so_far.latest // MINUTE)
-        fields: tuple[Any, ...] = (*astuple(so_far.bidding), day, minute, key[0])
+        fields: tuple[Any, ...] = (*astuple(so_far)[:-1], day, minute, key[0])
         return ChannelReport(*fields)
 
     bids = site.bids(BidOnChannel)
     by_channel = bids.group_by(lambda bid: (bid.channel, bid.date_time // DAY), key=tuple[str, int], name="by-channel")
     latest: Aggregator[BareBid, int] = agg.max(lambda bid: bid.date_time)
-    channels = by_channel.compute(agg.fields(LatestBidding, latest=latest, bidding=_bidding()), name="channels")
+    channels = by_channel.compute(agg.fields(LatestBidding, latest=latest, **_bidding()), name="channels")
     site.publish(channels, report, tuple[str, int], ChannelReport)
 
 
@@ -89,7 +88,8 @@ def q17(site: Site) -> None:
 
     def report(key: tuple[int, int], prices: Prices) -> AuctionReport:
         average = prices.sum_price // prices.total_bids
-        return AuctionReport(auction=key[0], day=day_text(key[1]), avg_price=average, **asdict(prices))
+        fields: tuple[Any, ...] = (*astuple(prices), average, key[0], day_text(key[1]))
+        return AuctionReport(*fields)
 
     summary: Aggregator[Offer, Prices] = agg.fields(
         Prices,
@@ -112,19 +112,18 @@ def _bids() -> dict[str, Aggregator[BareBid | Offer, int]]:
     }
 
 
-def _bidding() -> Aggregator[BareBid, Bidding]:
-    return agg.fields(
-        Bidding,
-        total_bidders=agg.distinct(lambda bid: bid.bidder),
-        rank1_bidders=agg.distinct(lambda bid: bid.bidder if bid.price < _LOW else None),
-        rank2_bidders=agg.distinct(lambda bid: bid.bidder if _LOW <= bid.price < _HIGH else None),
-        rank3_bidders=agg.distinct(lambda bid: bid.bidder if bid.price >= _HIGH else None),
-        total_auctions=agg.distinct(lambda bid: bid.auction),
-        rank1_auctions=agg.distinct(lambda bid: bid.auction if bid.price < _LOW else None),
-        rank2_auctions=agg.distinct(lambda bid: bid.auction if _LOW <= bid.price < _HIGH else None),
-        rank3_auctions=agg.distinct(lambda bid: bid.auction if bid.price >= _HIGH else None),
+def _bidding() -> dict[str, Aggregator[BareBid, int]]:
+    return {
+        "total_bidders": agg.distinct(lambda bid: bid.bidder),
+        "rank1_bidders": agg.distinct(lambda bid: bid.bidder if bid.price < _LOW else None),
+        "rank2_bidders": agg.distinct(lambda bid: bid.bidder if _LOW <= bid.price < _HIGH else None),
+        "rank3_bidders": agg.distinct(lambda bid: bid.bidder if bid.price >= _HIGH else None),
+        "total_auctions": agg.distinct(lambda bid: bid.auction),
+        "rank1_auctions": agg.distinct(lambda bid: bid.auction if bid.price < _LOW else None),
+        "rank2_auctions": agg.distinct(lambda bid: bid.auction if _LOW <= bid.price < _HIGH else None),
+        "rank3_auctions": agg.distinct(lambda bid: bid.auction if bid.price >= _HIGH else None),
         **_bids(),
-    )
+    }
 
 
 QUERIES: Final = (q15, q16, q17)

@@ -58,12 +58,17 @@ class TermsAggregator(BatchAggregator[Total]):
         return plus(accumulator, item)
 
     def add_all(self, accumulators: dict[bytes, Any], keys: Sequence[bytes], items: Sequence[Any]) -> None:
-        if sums.all_ints(items) and sums.all_ints([old for old in accumulators.values() if old is not None]):
-            accumulators.update({key: 0 for key, old in accumulators.items() if old is None})
-            for key, number in compress(zip(keys, items, strict=True), items):
-                accumulators[key] += number
-        else:
+        kinds = set(map(type, accumulators.values()))
+        if not (kinds <= {int, NoneType} and sums.all_ints(items)):
             super().add_all(accumulators, keys, items)
+            return
+        if NoneType in kinds:
+            accumulators.update({key: 0 for key, old in accumulators.items() if old is None})
+        if len(accumulators) == 1 and keys:
+            accumulators[keys[0]] += sum(items)
+            return
+        for key, number in compress(zip(keys, items, strict=True), items):
+            accumulators[key] += number
 
     def merge(self, accumulators: Sequence[Total]) -> Total:
         return reduce(plus, accumulators)

@@ -1,9 +1,10 @@
 """Several aggregators at once, whose results become the fields of a class of the user's."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from inspect import Parameter, signature
 from typing import Any, Final, Self
 
-from msgspec import msgpack
+from msgspec import Struct, msgpack
 
 from thalweg.core.batch import Batch
 from thalweg.core.codec import Codec
@@ -48,6 +49,7 @@ class FieldsAggregator(BatchAggregator[Sequence[Any]]):
     def __init__(self, make: Callable[..., Any], fields: Mapping[str, BatchAggregator[Any]]) -> None:
         self._make, self._names = make, list(fields)
         self.fields = fields
+        self._positions = _positions(make, self._names)
         self._parts = parts = list(fields.values())
         self.codec = _ArrayCodec([part.codec for part in parts])
         self.can_merge, self.can_regroup = all(p.can_merge for p in parts), all(p.can_regroup for p in parts)
@@ -55,6 +57,9 @@ class FieldsAggregator(BatchAggregator[Sequence[Any]]):
         self.sections = max((part.sections for part in parts), key=len)
         if self.can_subtract:
             self.item_codec = _ArrayCodec([part.item_codec for part in parts])
+
+    def with_fields(self, fields: Mapping[str, BatchAggregator[Any]]) -> Self:
+        return type(self)(self._make, fields)
 
     def keeping_in(self, elements: ElementStore) -> Self:
         kept = super().keeping_in(elements)
@@ -115,6 +120,8 @@ class FieldsAggregator(BatchAggregator[Sequence[Any]]):
     def results(self, accumulators: Sequence[Sequence[Any]]) -> list[Any]:
         fields = zip(self._parts, columns_of(accumulators, len(self._parts)), strict=True)
         make, names, columns = self._make, self._names, [part.results(column) for part, column in fields]
+        if self._positions:
+            return [make(*row) for row in zip(*[columns[at] for at in self._positions], strict=True)]
         return [make(**dict(zip(names, row, strict=True))) for row in zip(*columns, strict=True)]
 
     def readable_part(self, accumulator: Sequence[Any], reads: Reads) -> list[Any] | None:
@@ -133,3 +140,12 @@ class FieldsAggregator(BatchAggregator[Sequence[Any]]):
     def _check_parts(self, accumulators: Iterable[Sequence[Any]]) -> None:
         for part, column in zip(self._parts, zip(*accumulators, strict=True), strict=False):
             part.check(column)
+
+
+def _positions(make: Callable[..., Any], names: list[str]) -> list[int] | None:
+    """Returns the order in which to pass the fields by position, which is far quicker, if a Struct takes them so."""
+    if not (isinstance(make, type) and issubclass(make, Struct)):
+        return None
+    first = list(signature(make).parameters.values())[: len(names)]
+    taken = [each.name for each in first if each.kind is Parameter.POSITIONAL_OR_KEYWORD]
+    return list(map(names.index, taken)) if set(taken) == set(names) else None

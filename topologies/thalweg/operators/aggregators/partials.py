@@ -14,6 +14,7 @@ from thalweg.operators.aggregators.compact import EndAggregator, ExtremeAggregat
 from thalweg.operators.aggregators.elements import Bag
 from thalweg.operators.aggregators.fields import FieldsAggregator
 from thalweg.operators.aggregators.numbers import CountAggregator, StatsAggregator, SumAggregator
+from thalweg.operators.aggregators.packed_sets import PackedSetAggregator
 from thalweg.operators.aggregators.sets import SetAggregator
 from thalweg.operators.aggregators.top import TopAggregator
 from thalweg.operators.storage.codecs import InternalCodec
@@ -37,6 +38,8 @@ def merger_of(aggregator: BatchAggregator[Any]) -> BatchAggregator[Any] | None:
         return _Merger(aggregator)
     if type(aggregator) is SetAggregator:
         return _SetMerger(aggregator)
+    if type(aggregator) is PackedSetAggregator:
+        return _PackedSetMerger(aggregator)
     if isinstance(aggregator, FieldsAggregator):
         mergers = {name: merger for name, part in aggregator.fields.items() if (merger := merger_of(part))}
         return FieldsAggregator(dict, mergers) if len(mergers) == len(aggregator.fields) else None
@@ -86,3 +89,15 @@ class _SetMerger(_Merger):
         if self._counts_repeats:
             counts.update({element: held[element] + new[element] for element in held.keys() & new.keys()})
         return Bag(counts, accumulator.spilled, item.owner)
+
+
+class _PackedSetMerger(_SetMerger):
+    """Adds the same partial results to a table's sets, and so has only `add_all`."""
+
+    def __init__(self, packed: PackedSetAggregator) -> None:
+        super().__init__(packed.inner)
+        self._packed = packed
+
+    def add_all(self, accumulators: dict[bytes, Any], keys: Sequence[bytes], items: Sequence[Bag]) -> None:
+        bags = zip(keys, items, strict=True)
+        self._packed.add_elements(accumulators, [(key, element) for key, bag in bags for element in bag.counts])

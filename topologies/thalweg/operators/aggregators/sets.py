@@ -16,7 +16,7 @@ from thalweg.operators.aggregators.elements import BAG, ELEMENT_SECTIONS, Bag, S
 from thalweg.operators.storage.codecs import Packed
 
 MOST_HELD: Final = 32
-_MOST_BYTES_HELD: Final = 2048
+MOST_BYTES_HELD: Final = 2048
 _POURED_AT_ONCE: Final = 1024
 
 Item: TypeAlias = tuple[bytes, bytes | None]
@@ -67,6 +67,9 @@ class SetAggregator(BatchAggregator[Bag]):
             super().add_all(accumulators, keys, items)
             return
         owners, elements = columns_of(items, 2)
+        if keys and len(accumulators) == 1 and accumulators[keys[0]] is None:  # As when a sender folds one key's rows.
+            accumulators[keys[0]] = Bag(dict.fromkeys(filter(None, elements), 1), None, owners[-1])
+            return
         # In a table, an accumulator's key is the user's.
         owned = zip(accumulators, accumulators, strict=True) if owners is keys else zip(keys, owners, strict=True)
         owner_of = dict(owned)
@@ -138,7 +141,7 @@ class SetAggregator(BatchAggregator[Bag]):
         """Moves the changes of an open bag to the store, unless the set is small."""
         assert bag.owner is not None
         changes = {each: count for each, count in bag.counts.items() if count} if self.counts_repeats else bag.counts
-        if not bag.spilled and len(changes) <= MOST_HELD and len(b"".join(changes)) <= _MOST_BYTES_HELD:
+        if not bag.spilled and len(changes) <= MOST_HELD and len(b"".join(changes)) <= MOST_BYTES_HELD:
             bag.counts = changes
         else:
             spilled = bag.spilled or Spilled(self._element_store.new_name(bag.owner), 0, 0, [], 0)

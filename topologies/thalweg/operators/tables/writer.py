@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Final, TypeAlias, cast
 
 from thalweg.core.batch import Batch
 from thalweg.core.time import END_OF_TIME
+from thalweg.operators.aggregators.packed_sets import with_packed_sets
 from thalweg.operators.aggregators.partials import decode_partials, merger_of
 from thalweg.operators.isolation import STOPS_THE_APP, RowsFailedError, isolate_failures
 from thalweg.operators.nulls import drop_nulls, has_null, with_nulls
@@ -79,7 +80,8 @@ class TableWriter(Operator):
 
     def __init__(self, ctx: StepContext, spec: TableSpec) -> None:
         super().__init__(ctx)
-        self._table = table = spec.table
+        table = spec.table
+        self._table = table = table if table.stamped else replace(table, aggregator=with_packed_sets(table.aggregator))
         self._aggregator = table.aggregator.open([ctx.store(table.name, each) for each in table.aggregator.sections])
         self._elements = self._aggregator.elements
         self._merger = merger_of(self._aggregator)
