@@ -2,6 +2,8 @@
 
 import json
 import signal
+import time
+from functools import partial
 
 from tests.server.rig import APP
 from thalweg.broker.partitioner import partition_for
@@ -16,10 +18,19 @@ KEYS = [f"key-{number}&max_staleness=1" for number in range(12)]
 FLAGS = ("--standbys", 1, "--kafka", "session.timeout.ms=30000")
 
 
-def is_settled(status):
+def settled_slots(instance, since):
+    """The slots, if each has an owner of its own and a standby that holds all that was committed at `since`."""
+    elapsed_ms = 1000 * (time.monotonic() - since)
+    status = instance.status_when("an answer", bool)
+
+    def is_current(standby):
+        # Its lag alone is not enough, since that is as of its latest round, which may be older than the counts.
+        return standby["warm"] and standby["lag"] == 0 and standby["staleness"] < elapsed_ms
+
     owners = {slot["owner"] for slot in status["slots"]}
-    standbys = [[(each["warm"], each["lag"]) for each in slot["standbys"]] for slot in status["slots"]]
-    return len(owners - {None}) == len(status["workers"]) > 1 and all(each == [(True, 0)] for each in standbys)
+    standbys = [list(map(is_current, slot["standbys"])) for slot in status["slots"]]
+    is_spread = len(owners - {None}) == len(status["workers"]) > 1
+    return is_spread and all(each == [True] for each in standbys) and status["slots"]
 
 
 def started(rig, names):
@@ -27,9 +38,10 @@ def started(rig, names):
     instances = {name: rig.start(name, "--instance-id", name, "--zone", f"zone-{name}", *FLAGS) for name in names}
     rig.send([(key, 1) for key in KEYS])
     rig.wait_until("the counts", lambda: rig.thalweg.caught_up(rig.name, rig.input))
+    counted = time.monotonic()
     for instance in instances.values():
         instance.ready()
-    return instances, instances["a"].status_when("warm standbys", is_settled)["slots"]
+    return instances, rig.wait_until("current standbys", partial(settled_slots, instances["a"], counted))
 
 
 def test_a_standby_answers_only_when_asked_to_and_while_the_owner_is_away(rig):
