@@ -55,6 +55,11 @@ class Work(Generic[OutputT]):
     side_inputs: Sequence[str] = ()
     """Further topics, which count towards neither speed nor progress."""
 
+    @property
+    def total(self) -> int:
+        """The records of the backlogs, with their closing records."""
+        return sum(map(with_closers, self.backlogs.values()))
+
 
 class Watch:
     """Samples a run."""
@@ -111,7 +116,9 @@ def measure(rig: Rig, case: Case[Input], work: Work[OutputT], *, skip: int = 0) 
             verdict = _await_answer(rig, case, work, watch, output, [running.check, check_sampling])
         watch.sample()
         peak = running.peak_mib()
-    samples = timeline.until_last_result(watch.samples, output.last_results, exact=verdict.kind == "exact")
+    samples = timeline.until_last_result(
+        watch.samples, output.last_results, total=work.total, exact=verdict.kind == "exact"
+    )
     figures = timeline.figures(samples, skip=skip, warms_up=is_jvm)
     if "speed" in figures:
         rig.speeds[case.engine, case.job] = figures["speed"]
@@ -147,20 +154,22 @@ def drain_scraped(rig: Rig, case: Case) -> Outcome:
 def _await_answer(
     rig: Rig, case: Case[Input], work: Work[OutputT], watch: Watch, output: OutputT, checks: list[Callable[[], None]]
 ) -> Verdict:
-    """Waits until all input is committed, and then for an exact answer or for the engine to fall silent."""
-    total = sum(map(with_closers, work.backlogs.values()))
-    deadline = time.monotonic() + rig.time_limit
+    """Waits for an exact answer, or for the engine to commit all input and fall silent."""
+    total, deadline = work.total, time.monotonic() + rig.time_limit
     while time.monotonic() < deadline:
         time.sleep(SAMPLE_EVERY)
         for check in checks:
             check()
-        silence = time.monotonic() - watch.moved_at
+        read, silence = watch.samples[-1].read, time.monotonic() - watch.moved_at
+        # Flink sits idle for 10 s before it commits its last offsets.
+        may_be_done = read >= total or (read > total / 2 and not watch.is_busy())
         # Results are read only once a commit is overdue, so that reading them does not slow the broker during a run.
-        if watch.samples[-1].read < total or silence < 1.2 * rig.commit_ms / 1000:
+        if not may_be_done or silence < 1.2 * rig.commit_ms / 1000:
             continue
         output.catch_up()
         verdict = work.judge(output)
-        if verdict.kind == "exact" or (silence > ENGINES[case.engine].patience and not watch.is_busy()):
+        has_given_up = read >= total and silence > ENGINES[case.engine].patience and not watch.is_busy()
+        if verdict.kind == "exact" or has_given_up:
             return verdict
     raise OutOfTimeError(f"{watch.samples[-1].read / total:.0%} committed in {rig.time_limit:g} s")
 

@@ -32,13 +32,14 @@ class Sample:
     """Only of a JVM."""
 
 
-def until_last_result(samples: Sequence[Sample], last_results: Sequence[int], *, exact: bool) -> list[Sample]:
-    """Cuts a finished run where its last result could first be read.
+def until_last_result(
+    samples: Sequence[Sample], last_results: Sequence[int], *, total: int, exact: bool
+) -> list[Sample]:
+    """Cuts a finished run of `total` records where its last result could first be read.
 
     An exact answer shows that all input was read, even if the offsets come later, as Flink's last do by 10 s.
     An engine that drops records must also have committed them all.
     """
-    total = samples[-1].read
     end = next(
         index
         for index, sample in enumerate(samples)

@@ -3,11 +3,13 @@
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Final, TypeAlias
 from urllib.parse import unquote
 
 import msgspec
+from msgspec.structs import astuple
 
 from benchmarks.answers import judge
 from benchmarks.nexmark import batch
@@ -21,8 +23,6 @@ Answer: TypeAlias = Counter[Hashable]
 
 Message: TypeAlias = tuple[bytes | None, bytes | None]
 """A result's key and value. A tombstone has no value."""
-
-_FLAT_OBJECT: Final = msgspec.json.Decoder(dict[str, int | float | str | None])
 
 
 @dataclass(frozen=True)
@@ -41,14 +41,21 @@ class Query:
             values: list[bytes | None] = [value for value in dict(messages).values() if value is not None]
         else:
             values = [value for _, value in messages]
-        return judge(expected, Counter(map(self._row, values)).items(), may_update=False)
+        found = Counter(map(self._row, values))
+        # Comparing millions of rows at once takes a fraction of the time of finding out how they differ.
+        is_exact = found.items() == expected.items()
+        return Verdict("exact") if is_exact else judge(expected, found.items(), may_update=False)
+
+    @cached_property
+    def _decoder(self) -> msgspec.json.Decoder[msgspec.Struct]:
+        fields = [(name, int | float | str | None) for name in self.fields]
+        return msgspec.json.Decoder(msgspec.defstruct("Result", fields, forbid_unknown_fields=True))
 
     def _row(self, value: bytes | None) -> Hashable:
         """A value that does not have just the query's fields stays as it is, and so equals no expected row."""
         try:
-            found = _FLAT_OBJECT.decode(value or b"")
-            return tuple(map(found.__getitem__, self.fields)) if len(found) == len(self.fields) else value
-        except (msgspec.DecodeError, KeyError):
+            return astuple(self._decoder.decode(value or b""))
+        except msgspec.DecodeError:
             return value
 
 

@@ -6,7 +6,7 @@ SCENARIO: Final = "nexmark"
 PEER: Final = "flink-sql"
 
 LONG: Final = 4000
-SHORT: Final = 2000
+SHORT: Final = 1500
 """For the queries that are slow enough to warm a JVM on fewer events."""
 
 

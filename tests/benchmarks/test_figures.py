@@ -28,14 +28,20 @@ RUN = [
 
 
 def test_the_clock_runs_from_the_first_commit_to_the_last_result():
-    figures = timeline.figures(timeline.until_last_result(RUN, [6], exact=True), skip=0, warms_up=False)
+    figures = timeline.figures(timeline.until_last_result(RUN, [6], total=1000, exact=True), skip=0, warms_up=False)
     assert (figures["speed"], figures["timed_s"], figures["cpu_us"]) == (100, 9, 10_000)
 
 
 @pytest.mark.parametrize(("exact", "end"), [(True, 17), (False, 18)])
 def test_only_an_exact_answer_stops_the_clock_before_the_last_offsets(exact, end):
-    last = timeline.until_last_result(RUN, [2], exact=exact)[-1]
+    last = timeline.until_last_result(RUN, [2], total=1000, exact=exact)[-1]
     assert (last.at, last.read) == (end, 1000)
+
+
+def test_an_exact_answer_needs_no_last_offsets():
+    early = [sample for sample in RUN if sample.at <= 17]
+    last = timeline.until_last_result(early, [2], total=1000, exact=True)[-1]
+    assert (early[-1].read < 1000, last.at, last.read) == (True, 17, 1000)
 
 
 @pytest.mark.parametrize("options", [{"skip": 0, "warms_up": True}, {"skip": 100, "warms_up": False}])
