@@ -38,9 +38,7 @@ def measure(rig: Rig, case: Case) -> Outcome:
             peak = running.peak_mib()
         rows = connection.execute("SELECT buyer, id, product, cents FROM clicks").fetchall()
     verdict = judge(expected, ((row, 1) for row in rows), may_update=False)
-    samples = timeline.until_last_result(
-        watch.samples, [len(expected) - 1], total=watch.samples[-1].read, exact=verdict.kind == "exact"
-    )
+    samples = timeline.until_last_result(watch.samples, [len(expected) - 1], total=total, exact=verdict.kind == "exact")
     figures = timeline.figures(samples, skip=0, warms_up=False)
     return Outcome(verdict, figures | {"peak_mib": peak, "records": case.input.records})
 
