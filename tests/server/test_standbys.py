@@ -30,7 +30,7 @@ def settled_slots(instance, since):
     owners = {slot["owner"] for slot in status["slots"]}
     standbys = [list(map(is_current, slot["standbys"])) for slot in status["slots"]]
     is_spread = len(owners - {None}) == len(status["workers"]) > 1
-    return is_spread and all(each == [True] for each in standbys) and status["slots"]
+    return status["slots"] if is_spread and all(each == [True] for each in standbys) else None
 
 
 def started(rig, names):
