@@ -20,7 +20,7 @@ from thalweg.runtime.settings import Settings
 from thalweg.runtime.worker import host
 
 SCRIPT = """
-import gc, logging, resource, signal, sys, warnings
+import atexit, gc, logging, resource, signal, sys, time, warnings
 from thalweg.dsl import Topic, Topology
 
 def host():
@@ -48,6 +48,7 @@ try:
 except KeyboardInterrupt:
     print("interrupted", flush=True)
 service.start(app, brokers=brokers, state_dir="script").wait_until_ready()
+atexit.register(time.sleep, 2.5)  # The instance runs on for a while after Python has shut its thread pools.
 """
 
 
