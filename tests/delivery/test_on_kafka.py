@@ -106,9 +106,15 @@ def test_postgres_gets_every_result_once_through_kills_a_zombie_and_a_restart(
         with direct.open(f"http://{address}{path}", timeout=60) as answer:
             return answer.read().decode()
 
-    def metric(name):
-        lines = page("/metrics").splitlines()
-        return sum(float(line.split()[-1]) for line in lines if line.startswith(name) and '"payments"' in line)
+    def metrics(*names):
+        """Their values at one moment."""
+        lines = [line for line in page("/metrics").splitlines() if '"payments"' in line]
+        return [sum(float(line.split()[-1]) for line in lines if line.startswith(name)) for name in names]
+
+    def shows_the_outage():
+        # A lag alone is no sign of it: the hand-over has just left one too.
+        lag, seconds = metrics("thalweg_delivery_lag_records", "thalweg_delivery_outage_seconds")
+        return lag > 100 and seconds > 0
 
     with sales.under_load():
         sales.hit_before_a_commit(commands.instance(APP, "a"), signal.SIGKILL)
@@ -128,14 +134,13 @@ def test_postgres_gets_every_result_once_through_kills_a_zombie_and_a_restart(
 
         postgres_server.stop(crash=True)
         try:
-            commands.wait_until("a lag", lambda: metric("thalweg_delivery_lag_records") > 100)
-            assert metric("thalweg_delivery_outage_seconds") > 0
+            commands.wait_until("the outage, with its lag", shows_the_outage)
             status = commands("status", APP).output
             zombie.kill()
         finally:
             postgres_server.start()
         sales.wait_for_more()
-        assert metric("thalweg_records_delivered_total") > 0
+        assert metrics("thalweg_records_delivered_total")[0] > 0
     owner.kill()
     sales.send(500)
     commands.drain(APP)
