@@ -20,7 +20,7 @@ from thalweg.runtime.settings import Settings
 from thalweg.runtime.worker import host
 
 SCRIPT = """
-import atexit, gc, logging, resource, signal, sys, time, warnings
+import gc, logging, resource, signal, sys, threading, time, warnings
 from thalweg.dsl import Topic, Topology
 
 def host():
@@ -42,13 +42,21 @@ def look(value):
 
 name, brokers = sys.argv[1:]
 app = Topology(name)
-app.stream(Topic(name + "-in", key=str, value=int)).map(look).sum(int, name="totals")
+totals = app.stream(Topic(name + "-in", key=str, value=int)).map(look).sum(int, name="totals")
+app.expose(totals)
 try:
     service.run(app, brokers=brokers, state_dir="script")
 except KeyboardInterrupt:
     print("interrupted", flush=True)
-service.start(app, brokers=brokers, state_dir="script").wait_until_ready()
-atexit.register(time.sleep, 2.5)  # The instance runs on for a while after Python has shut its thread pools.
+running = service.start(app, brokers=brokers, state_dir="script")
+running.wait_until_ready()
+
+def outlive_the_main_thread():
+    threading.main_thread().join()  # Python shuts its thread pools here.
+    time.sleep(2.5)  # For the monitor to sample.
+    print(running.status().app == name, running.store(totals, timeout=120).get("a"))
+
+threading.Thread(target=outlive_the_main_thread).start()
 """
 
 
@@ -61,7 +69,7 @@ def test_a_script_keeps_its_process_as_it_was_and_stops_cleanly_however_it_ends(
         rig.wait_until("the record", lambda: script.output or script.popen.poll() is not None)
         script.stop(signal.SIGINT)
     # The record was committed at the stop, and the instance that the script forgot has left the group.
-    assert (script.output, script.log) == ("untouched: True\ninterrupted\n", "")
+    assert (script.output, script.log) == ("untouched: True\ninterrupted\nTrue 1\n", "")
     assert rig.thalweg.broker.members(rig.name) == []
 
 

@@ -24,6 +24,7 @@ from thalweg.server.peers import Peers
 from thalweg.server.status.cluster import ClusterView
 from thalweg.server.status.collector import StatusCollector
 from thalweg.server.status.monitor import Monitor
+from thalweg.server.threads import LastingPool
 
 _KAFKA_TIMEOUT: Final = 2.0
 _CPU_SHARE: Final = 0.2
@@ -92,6 +93,7 @@ class Server:
             thread.join()
 
     async def _serve(self, started: Future[Serving], stop: Future[None]) -> None:
+        asyncio.get_running_loop().set_default_executor(LastingPool())
         peers = Peers(self.plan.app, self.token)
         collector = StatusCollector(ClusterView(self.broker, self.plan, _KAFKA_TIMEOUT), peers, self.settings.advertise)
         monitor, throttle = Monitor(self.plan, self.workers, self.broker, SystemClock()), _CpuThrottle()

@@ -73,20 +73,13 @@ class Monitor:
             began = time.monotonic()
             try:
                 if asking is None or asking.done():
-                    asking = asyncio.ensure_future(self._ask_ends_on_thread(self.inputs()))
+                    asking = asyncio.ensure_future(asyncio.to_thread(self.ask_ends, self.inputs()))
                 # A lag is right if its two offsets are of one moment. But a slow broker must not hold the samples up.
                 await asyncio.wait([asking], timeout=_EVERY / 2)
                 self.sample()
             except Exception:
                 log.exception("the workers' figures could not be sampled")
             await asyncio.sleep(began + _EVERY - time.monotonic())
-
-    async def _ask_ends_on_thread(self, partitions: Collection[Partition]) -> None:
-        try:
-            asking = asyncio.get_running_loop().run_in_executor(None, self.ask_ends, partitions)
-        except RuntimeError:
-            return  # Python shuts its thread pools before `atexit` stops an embedded instance.
-        await asking
 
     def inputs(self) -> set[Partition]:
         running = (
