@@ -63,19 +63,21 @@ def test_signals_stop_it_cleanly_and_it_resumes(thalweg, shop):
     source = thalweg.folder / "shop.py"
     source.write_text(source.read_text().replace("out_of_order=", "idle_after=None, out_of_order="))
     everything = clicks(2000, step=200)
+    # These outlast the waits below, so only a clean stop can empty the group and end the transaction.
+    time_outs = "--kafka", "session.timeout.ms=120000", "--kafka", "transaction.timeout.ms=120000"
     for number, part in ((signal.SIGTERM, everything[:1000]), (signal.SIGINT, everything[1000:])):
         produce(thalweg, shop.clicks, part)
-        instance = thalweg.instance("shop:app", "state")
+        instance = thalweg.instance("shop:app", "state", *time_outs)
         thalweg.wait_until("the clicks to be read", lambda: thalweg.caught_up(shop.app, shop.clicks))
         instance.stop(number)
         assert "Traceback" not in instance.log
         assert "assigned" in instance.log.lower()
-        assert thalweg.shares(shop.app) == []
+        thalweg.wait_until("it to leave the group", lambda: thalweg.shares(shop.app) == [], timeout=30)
         changelog = thalweg.partitions(f"{shop.app}.clicks-per-minute.changelog")
         thalweg.wait_until(
             "no transaction to be open",
             lambda at=changelog: thalweg.broker.end_offsets(at, stable=True) == thalweg.broker.end_offsets(at),
-            timeout=3,
+            timeout=30,
         )
     assert "restor" in thalweg.drain("shop:app", "empty-disk").log.lower()
     assert counts_of(thalweg.tail("shop:app", shop.counts)) == batch_count(everything)

@@ -77,7 +77,7 @@ def test_a_member_that_has_not_joined_cannot_commit(world):
 def test_an_evicted_zombie_is_fenced_unless_its_offsets_were_already_sent(world):
     slots, early, late = world.topic(), world.partition(), world.partition()
     quick, slow = world.writer("quick"), world.writer("slow")
-    zombie, of_zombie = world.joined(slots, session=2.0, poll=2.0)
+    zombie, of_zombie = world.joined(slots, session=6.0, poll=6.0)  # Time to send offsets before it is evicted.
     quick.begin()
     quick.send_offsets({early: GroupOffset(5)}, zombie)
     slow.begin()
@@ -151,7 +151,7 @@ def test_a_member_without_partitions_learns_of_its_eviction_from_its_id(world):
 def test_a_group_has_no_stable_members_while_it_waits_for_one(world):
     slots = world.topic(2)
     assert world.broker.stable_members(world.name) == []
-    away, _ = world.joined(slots, instance_id="a", session=5.0)
+    away, _ = world.joined(slots, instance_id="a", session=12.0)  # It must outlast the close and the next join.
     assert world.broker.stable_members(world.name) == [MemberInfo("one", "a", frozenset({0, 1}))]
     away.close()
     b, _ = world.join(slots, client_id="b")
@@ -173,7 +173,7 @@ def test_fencing_ends_a_transaction_long_before_its_time_out(world):
 
 
 def test_a_static_member_keeps_its_partitions_for_a_session(world):
-    member, _ = world.joined(world.topic(), instance_id="a", session=4.0)
+    member, _ = world.joined(world.topic(), instance_id="a", session=10.0)  # It must outlast a slow close.
     member.close()
     assert world.broker.members(world.name) == [MemberInfo("one", "a", frozenset({0}))]
     world.until(lambda: world.broker.members(world.name) == [])
@@ -186,7 +186,8 @@ def test_a_static_member_can_leave_for_good_whether_or_not_it_holds_a_partition(
     leaves, of_leaves = world.join(slots, instance_id="b", session=300.0)
     world.until(lambda: leaves.generation() and len(of_leaves.owned) == partitions - 1, stays, leaves)
     leaves.close(for_good=True)
-    assert [member.instance_id for member in world.broker.members(world.name)] == ["a"]
+    # A close waits only briefly for its leave. The session outlasts this wait.
+    world.until(lambda: [member.instance_id for member in world.broker.members(world.name)] == ["a"], stays)
     world.until(lambda: len(of_stays.owned) == partitions, stays)
 
 

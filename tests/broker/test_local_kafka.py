@@ -68,6 +68,8 @@ def test_in_an_outage_every_call_returns_and_afterwards_work_goes_on(caplog):
         reader = world.reader({partition: 0})
         assert values(world.drain(reader, {partition: 1})) == [b"before"]
         member, events = world.joined(world.topic())
+        # A new broker makes its transaction log for the first writer, which can take longer than the next may wait.
+        world.writer("first", timeout=60).close()
         sending, committing = world.writer(timeout=2), world.writer("a", timeout=3)
         committing.begin()
         world.send(committing, spare, b"open")

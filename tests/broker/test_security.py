@@ -60,6 +60,7 @@ def test_every_client_logs_in_and_needs_only_the_prefix_acls(secure, unique, way
         assert world.broker.topic_config(partition.topic)["cleanup.policy"] == "delete"
         world.broker.purge({partition: 1})
         member.close()
+        world.until(lambda: world.broker.members(name) == [])
         world.broker.delete_group(name)
         world.broker.delete_topics([partition.topic])
 

@@ -129,7 +129,9 @@ def test_a_restore_that_outlasts_every_time_out_says_why_while_other_slots_commi
         stranger.begin()
         stranger.send(f"{tally.name}.tally.count.changelog", Records([changelog_key(0, b"x")], [b"\x01"], [1]), 0)
         stranger.flush()
-        restoring = tally.run("tally", "b", "--kafka", "max.poll.interval.ms=8000")
+        # The usual short session can lapse on a busy machine, and the slots would be assigned again.
+        time_outs = "--kafka", "max.poll.interval.ms=8000", "--kafka", "session.timeout.ms=8000"
+        restoring = tally.run("tally", "b", *time_outs)
         tally.wait_for_log(restoring, "slots [0] cannot be restored")  # After 25 s.
         tally.send([held, free])
         assert tally.results(3) == {held: [1], free: [1, 2]}

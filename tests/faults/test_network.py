@@ -42,7 +42,7 @@ def test_lost_and_late_messages_and_an_outage_lose_and_repeat_nothing(tmp_path, 
             leaves.wait(timeout=GRACE)
             kafka.restart()
             ledger.wait_for_progress()
-        assert "the brokers answer again" in stays.log
+        ledger.wait_for_log(stays, "the brokers answer again")  # A probe finds that out, apart from the commits.
         assert ledger.finish(stays) == FLAWLESS
 
 

@@ -41,7 +41,9 @@ def running_app(folder, address):
     with Commands(folder, address) as thalweg:
         rig = Rig(thalweg, f"promises-{uuid.uuid4().hex[:10]}")
         rig.write_app(BODY, partitions=1)
-        instance = rig.start("state", "--log-format", "json", token="secret").ready()
+        # Each route is read once, and during an eviction or an abort some answer otherwise.
+        time_outs = "--kafka", "session.timeout.ms=60000", "--kafka", "transaction.timeout.ms=60000"
+        instance = rig.start("state", "--log-format", "json", *time_outs, token="secret").ready()
         rig.send([("a", 1), ("a", b"not a number")])
         rig.wait_until("a dead-letter record", lambda: sum(instance.metric("thalweg_records_dead_lettered_total")))
         for name in ("thalweg_watermark_seconds", "thalweg_lag_records"):

@@ -351,4 +351,5 @@ def test_a_call_that_blocks_the_event_loop_is_stuck_once_it_outlasts_its_timeout
         assert "map-async (test_long_work.py:" in find_stuck(worker).where
         released.set()
         rig.until(rig.numbers)
-        assert find_stuck(worker).where == ""
+        # The loop's thread forgets a call only after the worker can see its result.
+        rig.until(lambda: find_stuck(worker).where == "")
