@@ -16,6 +16,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from thalweg.broker.interface import NewTopic, Records
 
 APP = "served:app"
+LONG_SESSION = ("--kafka", "session.timeout.ms=30000")
+"""For tests whose slots must stay put. A starved instance can miss the usual session of 3 s."""
 
 _PRELUDE = """
 import time

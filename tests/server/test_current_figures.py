@@ -2,6 +2,7 @@
 
 import signal
 import sys
+import time
 from contextlib import closing, contextmanager
 
 import pytest
@@ -183,10 +184,9 @@ def test_a_stream_that_waits_for_its_table_has_its_lag(rig):
     rig.send([("k", 1)] * 50_000)
     instance = rig.start("a", *PATIENT)
     rig.wait_until("its lag", lambda: instance.metric("thalweg_lag_records", topic=rig.input) == [50_000])
-    # The plot has its lags though nobody has asked for the status.
-    rig.wait_until(
-        "a few seconds", lambda: instance.metric("thalweg_records_in_total", topic=f"{rig.name}-rows")[0] > 80
-    )
+    # The plot has its lags though nobody has asked for the status. They begin only now, however many rows are in.
+    time.sleep(3)
+    rig.wait_until("some rows", lambda: instance.metric("thalweg_records_in_total", topic=f"{rig.name}-rows")[0] > 80)
     status = instance.get("/status").json
     assert sum(point["lag_known"] for point in status["history"]) > 2
     assert [each["lag"] for each in status["partitions"] if each["topic"] == rig.input] == [50_000]

@@ -3,7 +3,7 @@
 import re
 import signal
 
-from tests.server.rig import now
+from tests.server.rig import LONG_SESSION, now
 
 BODY = """
 from dataclasses import dataclass
@@ -48,7 +48,9 @@ def test_data_is_shown_once_the_remedy_is_followed(rig):
 
     remedies = [re.search(r"app\.\w+\(\)", each.json["remedy"])[0] for each in hidden]
     rig.write_app("\n".join([BODY, *remedies]), partitions=3)
-    a, b = rig.start("a", token=TOKEN), rig.start("b", "--workers", 2, "--memory", "600MiB", token=TOKEN)
+    # A frozen instance is named only while it is in the group.
+    a = rig.start("a", *LONG_SESSION, token=TOKEN)
+    b = rig.start("b", "--workers", 2, "--memory", "600MiB", *LONG_SESSION, token=TOKEN)
     rig.shared_as(1, 1, 1)
     [letter] = b.answer("/dead-letters").json["letters"]
     assert began <= letter.pop("time") <= now()

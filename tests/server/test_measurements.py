@@ -9,7 +9,7 @@ from statistics import fmean, quantiles
 import pytest
 
 from tests.server.alerting import promtool
-from tests.server.rig import APP, Rig, now, records, records_in
+from tests.server.rig import APP, LONG_SESSION, Rig, now, records, records_in
 from tests.support.commands import PATIENCE, Commands
 
 SLOW_APP = """
@@ -30,7 +30,7 @@ def measured(kafka, tmp_path_factory):
     with Commands(tmp_path_factory.mktemp("measured"), kafka.address) as thalweg:
         rig = Rig(thalweg, f"measured-{now()}")
         rig.write_app(SLOW_APP)
-        instances = [rig.start(name, "--commit-interval", "1s") for name in "ab"]
+        instances = [rig.start(name, "--commit-interval", "1s", *LONG_SESSION) for name in "ab"]
         rig.shared_as(1, 1)
         for instance in instances:
             instance.ready()

@@ -55,7 +55,7 @@ def test_status_tells_of_a_registry_outage(rig):
         instance = rig.start("a", "--schema-registry", registry.url).ready()
         registry.fault = 503
         rig.send([("k", b"\0" + schema_id.to_bytes(4) + b"\x0e")])
-        status = instance.status_when("the outage", lambda status: status["problems"])
+        status = instance.status_when("the outage", lambda status: "registry" in "".join(status["problems"]))
         assert (status["state"], "registry" in status["problems"][0]) == ("troubled", True), status["problems"]
         assert instance.metric("thalweg_troubles") == [1]
         assert instance.get("/healthz").status == 200

@@ -92,8 +92,13 @@ def in_an_outage(rig, tab, proxy):
     assert " s ago: " in tab.rows("#workers")[0]["Aborts"]
     # However long the abort's cause is, it breaks no word of the other columns.
     lengthen = "document.querySelector('#workers td:last-child .quiet').textContent = 'a long cause '.repeat(40)"
-    assert tab.each("#workers td:is(:nth-child(2), :nth-child(4))", f"({lengthen}, {LINES})") == [1, 1]
-    assert tab.rows("#workers")[0]["Runs"] == "slot 0"
+
+    def lines_while_it_runs():
+        # The outage has ended its session, so some refreshes show "no slot", which may wrap.
+        cells = tab.each("#workers td:is(:nth-child(2), :nth-child(4))", f"({lengthen}, [e.textContent, {LINES}])")
+        return cells[1][0] == "slot\N{NO-BREAK SPACE}0" and [lines for _, lines in cells]
+
+    assert rig.wait_until("the worker to run its slot", lines_while_it_runs) == [1, 1]
     tab.shown("#throughput .abort")
     rig.wait_until("a gap in the plot of lag", lambda: len(tab.texts("#lag .curve")) > 1)
 
@@ -111,8 +116,9 @@ def with_no_contact(rig, tab, instance):
     instance.process.popen.send_signal(signal.SIGSTOP)
     tab.shown("#state", "no contact")
     assert tab.browser.title == f"{rig.name} · no contact · thalweg"
-    [age] = tab.texts("#data-age")
+    # In this order, a later age than this one means a later drawing too.
     end = tab.run(END_OF_CURVE, "#throughput")[0]
+    [age] = tab.texts("#data-age")
     assert int(age.removeprefix("figures are ").removesuffix(" s old")) >= 5
     assert tab.each("#lag .figure", "getComputedStyle(e).opacity < 1") == [True]
     rig.wait_until("the age to grow", lambda: tab.texts("#data-age") != [age])

@@ -8,7 +8,7 @@ from urllib.parse import quote, urlencode
 
 import pytest
 
-from tests.server.rig import APP, Rig, now
+from tests.server.rig import APP, LONG_SESSION, Rig, now
 from tests.support.commands import Commands
 from thalweg.core.time import format_time
 
@@ -72,7 +72,7 @@ def served(kafka, tmp_path_factory):
         rig = Rig(thalweg, f"stores-{now()}")
         rig.write_app(STORES_APP, more_topics=["rates"])
         rig.send([(b"\xff/", [])], topic="rates")
-        instances = [rig.start(name, token=TOKEN) for name in "ab"]
+        instances = [rig.start(name, *LONG_SESSION, token=TOKEN) for name in "ab"]
         rig.send([(key, number) for number, key in enumerate(KEYS)], at=MINUTE)
         rig.send([("plain", 0)], at=MINUTE + 60_000)
         rig.shared_as(1, 1)
