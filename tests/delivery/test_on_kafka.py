@@ -116,6 +116,12 @@ def test_postgres_gets_every_result_once_through_kills_a_zombie_and_a_restart(
         lag, seconds = metrics("thalweg_delivery_lag_records", "thalweg_delivery_outage_seconds")
         return lag > 100 and seconds > 0
 
+    def status_with_the_outage():
+        # The command leaves out an instance that takes 3 s to answer it.
+        status = commands("status", APP).output
+        assert PASSWORD not in status
+        return "for its destination, with" in status and status
+
     with sales.under_load():
         sales.hit_before_a_commit(commands.instance(APP, "a"), signal.SIGKILL)
         zombie = commands.instance(APP, "a")
@@ -135,7 +141,7 @@ def test_postgres_gets_every_result_once_through_kills_a_zombie_and_a_restart(
         postgres_server.stop(crash=True)
         try:
             commands.wait_until("the outage, with its lag", shows_the_outage)
-            status = commands("status", APP).output
+            status = commands.wait_until("the outage in the status", status_with_the_outage)
             zombie.kill()
         finally:
             postgres_server.start()
@@ -147,9 +153,9 @@ def test_postgres_gets_every_result_once_through_kills_a_zombie_and_a_restart(
 
     sales.assert_exact()
     assert "troubled" in status
-    assert "for its destination, with" in status and "for its destination, with" in owner.log
+    assert "for its destination, with" in owner.log
     assert "payments has 0 rows" not in status and " rows to deliver" in status
-    assert PASSWORD not in status + "".join(log.read_text() for log in commands.folder.glob("*.log"))
+    assert PASSWORD not in "".join(log.read_text() for log in commands.folder.glob("*.log"))
 
 
 def test_sqlite_gets_every_result_once_through_kills_a_zombie_and_a_rescale(commands, sqlite, unique):

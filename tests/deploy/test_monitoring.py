@@ -173,7 +173,7 @@ def test_every_metric_and_label_in_a_rule_or_panel_is_in_a_real_scrape(rules, pa
         return wanted - {(sample.name, label) for sample in samples for label in sample.labels}
 
     try:
-        eventually(lambda: not missing(), "every metric", seconds=30)
+        eventually(lambda: not missing(), "every metric")
     finally:
         print("missing:", missing())
     waiting = re.findall(r'^thalweg_step_waits_for_watermark\{.*step="(.*?)".*\} 1', get(port, "/metrics")[1], re.M)

@@ -10,7 +10,6 @@ from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from urllib.request import urlopen
 
 import pydantic
 import pytest
@@ -20,6 +19,7 @@ from confluent_kafka.schema_registry.json_schema import JSONDeserializer, JSONSe
 from confluent_kafka.schema_registry.protobuf import ProtobufDeserializer, ProtobufSerializer
 from confluent_kafka.serialization import MessageField, SerializationContext, SerializationError
 
+from tests.server.rig import Instance
 from tests.support import messages
 from tests.support.avro_data import ORDER_V1, ORDER_V2, OrderV1, OrderV2, framed, record, stops, wire
 from tests.support.commands import Commands
@@ -30,7 +30,6 @@ from thalweg.core.avro import Avro
 from thalweg.core.codec import SerdeContext
 from thalweg.core.errors import BadRecordError
 from thalweg.dsl import JsonSchema, Protobuf
-from thalweg.testing.kafka import free_ports
 
 V1, V2 = json.dumps(ORDER_V1), json.dumps(ORDER_V2)
 STRATEGY = {"subject.name.strategy": topic_subject_name_strategy}
@@ -200,12 +199,12 @@ def test_keys_are_placed_by_their_own_id_and_nothing_is_registered(thalweg, real
     produce(thalweg, f"{topic}-visits", [None] * 9, [b"%d" % number for number in range(9)])
     assert "--unknown-schema-ids bad-record" in thalweg.drain("cdc:app", expect=1).log
 
-    [port] = free_ports(1)
-    thalweg.instance("cdc:app", "state", "--unknown-schema-ids", "bad-record", "--http", f"127.0.0.1:{port}")
-    thalweg.wait_until("the inputs", lambda: thalweg.caught_up(topic, f"{topic}-users"))
+    flags = "--unknown-schema-ids", "bad-record", "--http", "127.0.0.1:0"
+    instance = Instance(thalweg.instance("cdc:app", "state", *flags), thalweg)
+    # Not `caught_up`, which lets each partition's last offset go, and here that is a record.
+    thalweg.wait_until("the inputs", lambda: thalweg.committed(topic, f"{topic}-users") == 10)
     for number in range(9):
-        with urlopen(f"http://127.0.0.1:{port}/stores/names?key=%7B%22id%22:{number}%7D", timeout=60) as response:
-            assert json.load(response)["value"] == f"user {number}"
+        assert instance.answer(f"/stores/names?key=%7B%22id%22:{number}%7D").json["value"] == f"user {number}"
     thalweg.wait_until("the joins", lambda: len(thalweg.tail("cdc:app", f"{topic}-out")) == 9)
     assert real.client.get_versions(subject) == [1, 2]
 

@@ -67,7 +67,8 @@ def test_one_row_with_many_subscribers_changes(tmp_path, kafka, unique):
         for start in range(0, SUBSCRIBERS, 50_000):
             keys = [b"%d" % number for number in range(start, min(start + 50_000, SUBSCRIBERS))]
             send("orders", keys, [b'{"shop":"hot","cents":%b}' % key for key in keys])
-        flags = "--memory", f"{MEMORY_MIB}MiB", "--http", "127.0.0.1:0"
+        # An eviction counts as an abort, so the session outlasts a starved machine. Transactions keep their 5 s.
+        flags = "--memory", f"{MEMORY_MIB}MiB", "--http", "127.0.0.1:0", "--kafka", "session.timeout.ms=30000"
         instance = Instance(process := thalweg.instance("named:app", "state", *flags), thalweg)
         loading = wait_for(b"before")
         send("shops", [b"hot"], [b"after"])

@@ -82,8 +82,16 @@ def test_state_is_read_from_every_instance(rig, monkeypatch):
         }
         doubled = running.store(served.totals.filter(lambda total: total > 1490).map(lambda total: 2 * total))
         assert list(doubled.items(limit=3)) == [("key 1490", 2982), ("key 1491", 2984), ("key 1492", 2986)]
-        with pytest.raises(service.RefusedError, match=r"app\.expose"):
-            running.store(served.hidden).get("key 1")
+
+        def refusal():
+            # While the other instance is out of the group, as after a missed heartbeat, all of the store is here.
+            try:
+                assert running.store(served.hidden, timeout=PATIENCE).get("key 1") == 1
+            except service.RefusedError as error:
+                return str(error)
+            return None
+
+        assert "app.expose" in rig.wait_until("a refusal", refusal)
 
         assert over_http(other, "totals", "start=&end=&limit=1") == list(ROWS.items())
         assert over_http(other, "totals", f"start=key+2&end={quote('key 4')}&limit=7") == within
