@@ -93,7 +93,7 @@ def same(found, expected):
 
 
 def finish_and_compare(thalweg, instances, batch):
-    thalweg.wait_until("the flights to be read", lambda: thalweg.caught_up("flights", "flights"))
+    thalweg.wait_until("the flights to be read", lambda: thalweg.caught_up("flights", "flights", markers=1))
     for instance in instances:
         instance.stop()
     thalweg.drain(APP, "a")

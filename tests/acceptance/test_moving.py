@@ -25,7 +25,7 @@ def test_a_snapshot_goes_to_another_name_and_that_app_is_rescaled_on_request(tha
     def add_the_numbers(app):
         thalweg("send", f"apps:{app}", f"{name}-in", stdin="\n".join(map(str, range(100))))
         instance = thalweg.instance(f"apps:{app}", app)
-        thalweg.wait_until("the numbers to be read", lambda: thalweg.caught_up(f"{name}-{app}", f"{name}-in"))
+        thalweg.wait_until("the numbers", lambda: thalweg.caught_up(f"{name}-{app}", f"{name}-in", markers=1))
         instance.stop()
 
     thalweg("topics", "apps:blue", "--create", "--partitions", 2)

@@ -45,7 +45,7 @@ def test_a_running_apps_store_is_printed_and_then_kept_through_a_reset(tmp_path,
         thalweg("topics", "timed:app", "--create", "--partitions", 1)
         thalweg("send", "timed:app", f"{name}-in", stdin=f"{MINUTE}\n{MINUTE + 1}")
         running = thalweg.instance("timed:app", "disk")
-        thalweg.wait_until("the input", lambda: thalweg.caught_up(name, f"{name}-in"))
+        thalweg.wait_until("the input", lambda: thalweg.caught_up(name, f"{name}-in", markers=1))
         thalweg.wait_until("the counts", lambda: counts() == {"all": [2]})
         running.stop()
         thalweg("send", "timed:app", f"{name}-in", stdin=str(MINUTE + 2))

@@ -211,7 +211,7 @@ def test_on_kafka_a_join_learns_the_keys_spelling_from_a_table_that_starts_empty
         keys = [events.key("é", number) for number in range(9)]
         values = [events.event("c", after=ROW | {"id": number, "note": f"n{number}"}) for number in range(9)]
         thalweg.produce(f"{name}-orders", Records(keys, values, [int(datetime.now().timestamp() * 1000)] * 9))
-        thalweg.wait_until("the table", lambda: thalweg.committed(name, f"{name}-orders") == 9)
+        thalweg.wait_until("the table", lambda: thalweg.caught_up(name, f"{name}-orders"))
         thalweg("send", "cdc:app", f"{name}-visits", "visits.csv")
         thalweg.wait_until("the joins", lambda: len(thalweg.tail("cdc:app", f"{name}-out")) == 9)
         instance.stop()

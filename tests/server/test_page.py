@@ -89,8 +89,7 @@ def awkward_keys_are_legible_and_can_be_looked_up(rig, tab, partition):
 
     keys = [b"", b'{"base64":"/w=="}', b"\x80", b"\xff", b"line\nbreak", b"L" * 3000]
     rig.send([(key, number) for number, key in enumerate(keys)], topic="raw")
-    # `caught_up` allows each partition one offset short, and one of these has a single row.
-    rig.wait_until("the rows", lambda: rig.thalweg.committed(rig.name, f"{rig.name}-raw") == len(keys))
+    rig.wait_until("the rows", lambda: rig.thalweg.caught_up(rig.name, f"{rig.name}-raw"))
     tab.choose("raw")
     for typed, number in {'{"base64":"gA=="}': 2, '{"base64":"/w=="}': 1}.items():
         tab.type("key", typed + "\n")

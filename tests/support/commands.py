@@ -132,11 +132,11 @@ class Commands:
         """The sum of the group's offsets in a topic."""
         return sum(each.offset for each in self.broker.committed(group, self.partitions(topic)).values())
 
-    def caught_up(self, group, topic):
-        """Whether the group has committed all of a topic but, at most, each partition's last transaction marker."""
+    def caught_up(self, group, topic, *, markers=0):
+        """Whether the group has committed all of a topic. `thalweg send` ends each partition with one marker."""
         partitions = self.partitions(topic)
         committed, ends = self.broker.committed(group, partitions), self.broker.end_offsets(partitions)
-        return all(not ends[each] or (each in committed and committed[each].offset >= ends[each] - 1) for each in ends)
+        return all(each in committed and committed[each].offset >= end - markers for each, end in ends.items() if end)
 
     def roster(self, group):
         names = deployed_names(self.broker, group)
